@@ -1,0 +1,151 @@
+"""From a fused program to the register code of csrc/cpu/program.h.
+
+Arithmetic runs in five types. A value of any other dtype is widened before it is used, and a
+result is narrowed to its dtype, so fused and unfused nodes round alike.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import attrs
+
+import opgraph as og
+from opgraph import ops
+from opgraph_cpu.registers import Line, allocate_registers, merge_pairs
+
+_ARITHMETIC_TYPES = {
+    **dict.fromkeys(("boolean", "int8", "int16", "int32", "uint8", "uint16"), "int32"),
+    **dict.fromkeys(("int64", "uint32"), "int64"),
+    **dict.fromkeys(("float16", "bfloat16", "float32"), "float32"),
+    "uint64": "uint64",
+    "float64": "float64",
+}
+_COPIES = {1: "uint8_to_uint8", 2: "uint16_to_uint16", 4: "int32_to_int32", 8: "int64_to_int64"}
+
+_COMPARISONS = {ops.Equal, ops.NotEqual, ops.Less, ops.LessEqual}
+_MIRRORED: dict[type, str] = {ops.Greater: "less", ops.GreaterEqual: "less_equal"}
+# These give one of their arguments' values, so their results need no rounding.
+_EXACT = {ops.Maximum, ops.Minimum, ops.Relu, ops.Clip, ops.Where, ops.Sign}
+_EXACT |= {ops.BitwiseAnd, ops.BitwiseOr, ops.BitwiseXor}
+_SUPPORTED = {
+    *_COMPARISONS, *_MIRRORED, *_EXACT, ops.Cast, ops.Copy,
+    ops.Add, ops.Subtract, ops.Multiply, ops.Divide, ops.Power, ops.Negative, ops.Abs,
+    ops.FloorDivide, ops.TruncDivide, ops.Mod, ops.Fmod, ops.BitwiseNot,
+    ops.Exp, ops.Log, ops.Sqrt, ops.Rsqrt, ops.Erf, ops.Tanh, ops.Sigmoid, ops.Silu, ops.Gelu,
+    ops.Sum, ops.Prod, ops.Mean, ops.Max, ops.Min,
+}  # fmt: skip
+
+
+def has_function(operation: ops.Operation) -> bool:
+    return type(operation) in _SUPPORTED
+
+
+def type_name(desc: og.TensorDesc) -> str:
+    return "boolean" if desc.dtype.kind == "b" else str(desc.dtype.name)
+
+
+def copy_function(desc: og.TensorDesc) -> str:
+    return _COPIES[desc.dtype.itemsize]
+
+
+@attrs.define
+class _Value:
+    desc: og.TensorDesc
+    type: str
+    one_column: bool
+    registers: dict[str, int] = attrs.field(factory=dict)
+    """Where it is held exactly, by the type that it has there."""
+
+
+class Assembler:
+    """Operands are registers 0 and up. Results get negative numbers until they are allocated."""
+
+    def __init__(self, program: ops.Fused, inputs: Sequence[og.TensorDesc]) -> None:
+        self._program, self._input_count = program, len(inputs)
+        descs = program.value_descs(inputs)
+        narrow = [desc.shape[-1:] in ((), (1,)) for desc in descs]
+        by_rows = program.reduces or len(set(narrow[len(inputs) :])) > 1
+        self._values = [
+            _Value(desc, type_name(desc), by_rows and is_narrow)
+            for desc, is_narrow in zip(descs, narrow, strict=True)
+        ]
+        self._code: list[Line] = []
+
+    def given(self, number: int, register: int, unrounded_as: str | None = None) -> None:
+        """Say where a value is at the start: in its own dtype, or yet to be rounded to it."""
+        value = self._values[number]
+        self._define(value, register, unrounded_as or value.type)
+
+    def assemble(self, first_output: int) -> dict[str, str | list[int]]:
+        """The kernel attributes, for outputs in the registers from `first_output` on."""
+        computed = self._values[self._input_count :]
+        for step, result in zip(self._program.instructions, computed, strict=True):
+            if not result.registers:
+                self._translate(step.operation, [self._values[n] for n in step.arguments], result)
+        outputs: dict[int, int] = {}
+        for output, number in enumerate(self._program.results, first_output):
+            value = self._values[number]
+            register = self._as_type(value, value.type)
+            if register >= 0 or register in outputs:
+                register = self._emit(copy_function(value.desc), [register], value)
+            outputs[register] = output
+        code = merge_pairs(self._code, outputs)
+        return {
+            "functions": " ".join(line.function for line in code),
+            "code": allocate_registers(code, outputs, first_output + len(outputs)),
+        }
+
+    def _translate(self, operation: ops.Operation, arguments: list[_Value], result: _Value) -> None:
+        kind, name, source = type(operation), operation.name, arguments[-1]
+        compute = _ARITHMETIC_TYPES[source.type]
+        if kind is ops.Copy or (kind is ops.Cast and source.type == result.type):
+            result.registers = dict(source.registers)
+            return
+        if kind is ops.Cast:
+            self._define(result, self._as_type(source, compute), compute)
+            return
+        if isinstance(operation, ops.Reduction) and "float" not in compute:
+            compute = source.type
+        types = [compute] * len(arguments)
+        mask = "int32" if compute.endswith("32") else "int64"
+        if kind is ops.Where:
+            types[0] = mask
+        registers = list(map(self._as_type, arguments, types))
+        if kind in _MIRRORED:
+            name, registers = _MIRRORED[kind], registers[::-1]
+        elif kind is ops.BitwiseNot and result.type == "boolean":
+            name = "logical_not"
+        register = self._emit(f"{name}.{compute}", registers, result)
+        if kind in _COMPARISONS or kind in _MIRRORED:
+            result.registers[mask] = register
+        elif kind in _EXACT or name == "logical_not":
+            result.registers[compute] = register
+        else:
+            self._define(result, register, compute)
+
+    def _define(self, value: _Value, register: int, held_as: str) -> None:
+        value.registers[value.type] = self._convert(register, held_as, value.type, value)
+
+    def _as_type(self, value: _Value, wanted: str) -> int:
+        if wanted not in value.registers:
+            wide = _ARITHMETIC_TYPES[value.type]
+            held = next((t for t in value.registers if _ARITHMETIC_TYPES[t] == t), None)
+            if held is None and wanted != wide:
+                self._as_type(value, held := wide)
+            held = held or value.type
+            value.registers[wanted] = self._convert(value.registers[held], held, wanted, value)
+        return value.registers[wanted]
+
+    def _convert(self, register: int, source: str, target: str, value: _Value) -> int:
+        if source == target:
+            return register
+        is_direct = source == "float32" or (source, target) == ("float64", "float16")
+        if target.endswith("float16") and not is_direct:
+            register, source = self._convert(register, source, "float32", value), "float32"
+        return self._emit(f"{source}_to_{target}", [register], value)
+
+    def _emit(self, function: str, arguments: Sequence[int], value: _Value) -> int:
+        result = -1 - len(self._code)
+        self._code.append(Line(function, result, tuple(arguments), value.one_column))
+        return result

@@ -1,0 +1,65 @@
+"""Which nodes the CPU takes, and with which kernel."""
+
+from __future__ import annotations
+
+import importlib.util
+import operator
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import opgraph as og
+from opgraph import ops
+from opgraph_cpu import matmul
+from opgraph_cpu.assembler import Assembler, has_function
+from opgraph_cpu.cores import usable_cores
+
+MAX_THREADS = 256
+
+
+class CpuBackend(og.Backend):
+    """Options: `threads`, and `isa` ("avx512", "avx2" or "baseline"; also OPGRAPH_CPU_ISA)."""
+
+    @classmethod
+    def library(cls) -> str:
+        spec = importlib.util.find_spec("opgraph_cpu._kernels")
+        if spec is None or spec.origin is None:
+            raise og.BackendError("the CPU kernels are not built; reinstall opgraph with pip")
+        return spec.origin
+
+    @classmethod
+    def device_options(cls, options: Mapping[str, Any]) -> Mapping[str, str | int]:
+        if unknown := options.keys() - {"threads", "isa"}:
+            raise og.ArgumentError(f"expected the options threads and isa, found {sorted(unknown)}")
+        threads = options["threads"] if "threads" in options else min(usable_cores(), MAX_THREADS)
+        if not hasattr(threads, "__index__") or not 1 <= threads <= MAX_THREADS:
+            raise og.ArgumentError(f"expected 1 to {MAX_THREADS} threads, found {threads!r}")
+        isa = options.get("isa", os.environ.get("OPGRAPH_CPU_ISA"))
+        return {"threads": operator.index(threads), **({"isa": str(isa)} if isa else {})}
+
+    def declines(self, operation: ops.Operation, inputs: Sequence[og.TensorDesc]) -> str | None:
+        if type(operation) is ops.Matmul:
+            return matmul.declines(*inputs)
+        if isinstance(operation, ops.Reduction) and not operation.is_row_wise(inputs[0].rank):
+            return "it reduces only the last axis"
+        takes_whole = type(operation) in (ops.Fused, ops.FusedMatmul, ops.Gather, ops.Scatter)
+        return None if takes_whole or has_function(operation) else "there is no kernel for it"
+
+    def fuses(self, operation: ops.Operation, inputs: Sequence[og.TensorDesc]) -> bool:
+        return self.declines(operation, inputs) is None
+
+    def lower(
+        self, operation: ops.Operation, inputs: Sequence[og.Operand], outputs: Sequence[og.Operand]
+    ) -> og.KernelCall:
+        if isinstance(operation, ops.Gather | ops.Scatter):
+            return og.KernelCall(operation.name, {"axis": operation.axis % inputs[0].desc.rank})
+        if isinstance(operation, ops.Matmul):
+            operation = ops.FusedMatmul(operation, ops.Fused((), (0,)), 0)
+        if isinstance(operation, ops.FusedMatmul):
+            return matmul.lower(operation, inputs, self.properties)
+        if not isinstance(operation, ops.Fused):
+            operation = ops.Fused.of(operation, len(inputs))
+        assembler = Assembler(operation, [operand.desc for operand in inputs])
+        for number in range(len(inputs)):
+            assembler.given(number, register=number)
+        return og.KernelCall("map", assembler.assemble(first_output=len(inputs)))

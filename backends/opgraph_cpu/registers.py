@@ -1,0 +1,68 @@
+"""The last steps of assembly: merging pairs of lines, and sharing scratch registers."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+_COMMUTATIVE = ("add.float32", "multiply.float32")
+
+
+class Line(NamedTuple):
+    """A call of a tile function. A negative register is a result that has no place yet."""
+
+    function: str
+    result: int
+    arguments: tuple[int, ...]
+    one_column: bool
+
+
+def merge_pairs(code: Sequence[Line], outputs: Collection[int]) -> list[Line]:
+    """Save a pass over the tile where two cheap lines have a function that does both."""
+    uses = Counter([*outputs, *(register for line in code for register in line.arguments)])
+    lines: dict[int, Line] = {}
+    for line in code:
+        for position, register in enumerate(line.arguments):
+            first = lines.get(register)
+            if first is None or uses[register] > 1 or first.function not in _COMMUTATIVE:
+                continue
+            if line.function in _COMMUTATIVE and first.one_column == line.one_column:
+                function = f"{first.function.partition('.')[0]}_{line.function}"
+                arguments = (*first.arguments, line.arguments[1 - position])
+            elif line.function == "mean.float32" and _is_square(first):
+                function, arguments = "square_mean.float32", first.arguments[:1]
+            else:
+                continue
+            line = line._replace(function=function, arguments=arguments)
+            del lines[register]
+            break
+        lines[line.result] = line
+    return list(lines.values())
+
+
+def _is_square(line: Line) -> bool:
+    return line.function == "multiply.float32" and len(set(line.arguments)) == 1
+
+
+def allocate_registers(
+    code: Sequence[Line], outputs: Mapping[int, int], first_scratch: int
+) -> list[int]:
+    """The "code" attribute. Few scratch registers keep a tile's work in L1."""
+    last_use = {register: line for line in code for register in line.arguments}
+    places = dict(outputs)
+    free: dict[bool, list[int]] = {False: [], True: []}
+    is_one_column = {line.result: line.one_column for line in code}
+    unused, numbers = first_scratch, []
+    for line in code:
+        if line.result not in places:
+            if not free[line.one_column]:
+                free[line.one_column].append(unused)
+                unused += 1
+            places[line.result] = free[line.one_column].pop()
+        registers = [places.get(register, register) for register in line.arguments]
+        numbers += [line.one_column, places[line.result], *[*registers, 0, 0][:3]]
+        for register in dict.fromkeys(line.arguments):
+            if register < 0 and register not in outputs and last_use[register] is line:
+                free[is_one_column[register]].append(places[register])
+    return numbers

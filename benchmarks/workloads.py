@@ -1,0 +1,123 @@
+"""The headline workloads as ONNX graphs, so that every engine does the same work."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+Feeds = dict[str, np.ndarray]
+Workload = tuple[onnx.ModelProto, Feeds]
+
+
+class GraphWriter:
+    """`writer.Add(a, b)` appends an ONNX node and returns its output's name."""
+
+    def __init__(self) -> None:
+        self.random = np.random.default_rng(0)
+        self.feeds: Feeds = {}
+        self.graph = helper.make_graph([], "workload", [], [])
+
+    def __getattr__(self, op_type: str) -> Callable[..., str]:
+        def add_node(*inputs: str, **attributes: Any) -> str:
+            output = f"t{len(self.graph.node)}"
+            self.graph.node.append(helper.make_node(op_type, inputs, [output], **attributes))
+            return output
+
+        return add_node
+
+    def feed(self, name: str, array: np.ndarray) -> str:
+        element = helper.np_dtype_to_tensor_dtype(array.dtype)
+        self.graph.input.append(helper.make_tensor_value_info(name, element, array.shape))
+        self.feeds[name] = array
+        return name
+
+    def noise(self, name: str, *shape: int) -> str:
+        return self.feed(name, self.random.standard_normal(shape, dtype=np.float32))
+
+    def constant(self, value: Any, dtype: type = np.float32) -> str:
+        name = f"c{len(self.graph.initializer)}"
+        self.graph.initializer.append(numpy_helper.from_array(np.asarray(value, dtype), name))
+        return name
+
+    def weight(self, *shape: int) -> str:
+        return self.constant(self.random.standard_normal(shape) / np.sqrt(shape[0]))
+
+    def dense(self, x: str, inputs: int, outputs: int) -> str:
+        return self.Add(self.MatMul(x, self.weight(inputs, outputs)), self.weight(outputs))
+
+    def finish(self, *outputs: str) -> Workload:
+        self.graph.output.extend(
+            helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in outputs
+        )
+        opsets = [helper.make_opsetid("", 20)]
+        model = helper.make_model(self.graph, opset_imports=opsets, ir_version=10)
+        return onnx.shape_inference.infer_shapes(model), self.feeds
+
+
+def gelu(*shape: int) -> Workload:
+    g = GraphWriter()
+    a, b, c, d = (g.noise(name, *shape) for name in "abcd")
+    return g.finish(g.Gelu(g.Add(g.Add(a, b), g.Add(c, d))))
+
+
+def norm_gelu(rows: int, width: int) -> Workload:
+    """A residual, then LayerNorm and GELU in primitives, as exporters leave them."""
+    g = GraphWriter()
+    x = g.Add(g.noise("x", rows, width), g.noise("r", rows, width))
+    last = g.constant([-1], np.int64)
+    centered = g.Sub(x, g.ReduceMean(x, last))
+    variance = g.ReduceMean(g.Pow(centered, g.constant(2)), last)
+    normalized = g.Div(centered, g.Sqrt(g.Add(variance, g.constant(1e-5))))
+    y = g.Add(g.Mul(normalized, g.constant(1 + g.random.random(width))), g.weight(width))
+    gate = g.Add(g.Erf(g.Div(y, g.constant(np.sqrt(2)))), g.constant(1))
+    return g.finish(g.Mul(g.Mul(y, gate), g.constant(0.5)))
+
+
+def deep(layers: int, width: int) -> Workload:
+    g = GraphWriter()
+    x = g.noise("x", 1, width)
+    for _ in range(layers):
+        x = g.Add(x, g.Mul(g.Gelu(g.dense(x, width, width)), g.constant(0.05)))
+    return g.finish(x)
+
+
+def ffn(tokens: int, width: int = 768, hidden: int = 3072) -> Workload:
+    g = GraphWriter()
+    x = g.noise("x", tokens, width)
+    y = g.Add(x, g.dense(g.Gelu(g.dense(x, width, hidden)), hidden, width))
+    return g.finish(g.LayerNormalization(y, g.constant(np.ones(width)), g.weight(width)))
+
+
+def ranker(batch: int, features: int = 200, width: int = 16) -> Workload:
+    """Each feature is a lookup or a signed logarithm, gated by a small layer. Four towers follow."""
+    g = GraphWriter()
+    gated = []
+    for feature in range(features):
+        if feature % 2:
+            table = g.weight(1000, width)
+            x = g.Gather(table, g.feed(f"id{feature}", g.random.integers(0, 1000, batch)))
+        else:
+            raw = g.noise(f"f{feature}", batch, width)
+            x = g.Mul(g.Sign(raw), g.Log(g.Add(g.Abs(raw), g.constant(1))))
+        x = g.Mul(x, g.Sigmoid(g.dense(x, width, width)))
+        gated.append(g.Clip(x, g.constant(-5), g.constant(5)))
+    shared = g.Relu(g.dense(g.Concat(*gated, axis=1), features * width, 64))
+    towers = [g.Sigmoid(g.dense(g.Gelu(g.dense(shared, 64, 32)), 32, 1)) for _ in range(4)]
+    return g.finish(*towers)
+
+
+WORKLOADS: dict[str, Callable[[], Workload]] = {
+    "gelu-2x2": partial(gelu, 2, 2),
+    "gelu-64x1024": partial(gelu, 64, 1024),
+    "gelu-4096x4096": partial(gelu, 4096, 4096),
+    "normgelu-1024x768": partial(norm_gelu, 1024, 768),
+    "deep-250x32": partial(deep, 250, 32),
+    "ranker-1": partial(ranker, 1),
+    "ranker-1024": partial(ranker, 1024),
+    "ffn-1": partial(ffn, 1),
+    "ffn-16": partial(ffn, 16),
+    "ffn-512": partial(ffn, 512),
+}

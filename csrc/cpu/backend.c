@@ -1,0 +1,170 @@
+/* The CPU backend's table: devices, memory and streams. Work is done by the time it is queued. */
+#define _DEFAULT_SOURCE
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "cpu.h"
+#include "threads.h"
+
+enum { HUGE_PAGE = 2 << 20, DLPACK_CPU = 1 };
+
+static _Thread_local char error_text[256];
+
+og_status fail(og_status status, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(error_text, sizeof error_text, format, arguments);
+  va_end(arguments);
+  return status;
+}
+
+static const char *last_error(void) { return error_text; }
+
+/* The instruction sets that this processor and its operating system support, best first. */
+static const char *usable_isas(const cpu_isa *isas[4]) {
+  const char *names = "baseline";
+  int count = 0;
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    names = "avx2 baseline";
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
+      names = "avx512 avx2 baseline";
+      isas[count++] = &isa_avx512;
+    }
+    isas[count++] = &isa_avx2;
+  }
+#endif
+  isas[count++] = &isa_baseline;
+  isas[count] = NULL;
+  return names;
+}
+
+static og_status open_device(int32_t index, og_attributes options, og_device **opened,
+                             og_device_facts *facts) {
+  if (index != 0) return fail(OG_FAILED, "expected device 0, the only CPU, found %d", index);
+  const cpu_isa *isas[4], **isa = isas;
+  const char *names = usable_isas(isas), *wanted = text_attribute(options, "isa", isas[0]->name);
+  while (*isa && strcmp((*isa)->name, wanted) != 0) isa++;
+  if (!*isa)
+    return fail(OG_FAILED, "expected an isa that this processor has (%s), found '%.40s'", names,
+                wanted);
+  og_device *device = *opened = calloc(1, sizeof *device);
+  if (!device) return fail(OG_OUT_OF_MEMORY, "no memory for a device");
+  device->isa = *isa;
+  device->threads = (int)smaller(integer_attribute(options, "threads", 1), MAX_THREADS);
+  int64_t *numbers = device->numbers;
+  numbers[0] = device->threads, numbers[1] = (*isa)->vector_bytes, numbers[2] = (*isa)->panel_bytes;
+  const og_attribute properties[] = {
+      {.name = "isa", .text = (*isa)->name},
+      {.name = "isas", .text = names},
+      {.name = "threads", .count = 1, .integers = &numbers[0]},
+      {.name = "vector_bytes", .count = 1, .integers = &numbers[1]},
+      {.name = "panel_bytes", .count = 1, .integers = &numbers[2]},
+  };
+  _Static_assert(sizeof properties == sizeof device->properties, "one slot per property");
+  memcpy(device->properties, properties, sizeof properties);
+  facts->alignment = CACHE_LINE;
+  facts->padding = 0;
+  facts->host_memory = 1;
+  facts->dlpack_type = DLPACK_CPU;
+  facts->properties = (og_attributes){device->properties, sizeof properties / sizeof *properties};
+  return OG_OK;
+}
+
+static void close_device(og_device *device) { free(device); }
+
+static og_status memory_info(og_device *device, uint64_t *free_bytes, uint64_t *total_bytes) {
+  (void)device;
+  uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
+  *free_bytes = page * (uint64_t)sysconf(_SC_AVPHYS_PAGES);
+  *total_bytes = page * (uint64_t)sysconf(_SC_PHYS_PAGES);
+  return OG_OK;
+}
+
+/* Mapped directly, so that releasing gives the pages back, and aligned for huge pages. */
+static og_status allocate(og_device *device, uint64_t bytes, void **pointer) {
+  (void)device;
+  size_t length = (size_t)round_up((int64_t)bytes, sysconf(_SC_PAGESIZE));
+  char *mapped =
+      mmap(NULL, length + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED)
+    return fail(OG_OUT_OF_MEMORY, "the system refused %llu bytes", (unsigned long long)bytes);
+  size_t before = -(uintptr_t)mapped % HUGE_PAGE;
+  if (before) munmap(mapped, before);
+  munmap(mapped + before + length, HUGE_PAGE - before);
+  *pointer = mapped + before;
+  madvise(*pointer, length, MADV_HUGEPAGE);
+  return OG_OK;
+}
+
+static void release(og_device *device, void *pointer, uint64_t bytes) {
+  (void)device;
+  munmap(pointer, bytes);
+}
+
+static og_status copy(og_device *device, void *to, const void *from, uint64_t bytes,
+                      og_direction direction, og_stream *stream) {
+  (void)device, (void)direction, (void)stream;
+  memcpy(to, from, bytes);
+  return OG_OK;
+}
+
+static og_status create_stream(og_device *device, og_stream *stream) {
+  (void)device;
+  stream->fault = calloc(1, sizeof *stream->fault);
+  return stream->fault ? OG_OK : fail(OG_OUT_OF_MEMORY, "no memory for a stream");
+}
+
+static og_status synchronize(og_device *device, og_stream *stream) {
+  (void)device, (void)stream;
+  return OG_OK;
+}
+
+static void destroy_stream(og_device *device, og_stream *stream) {
+  (void)device;
+  free(stream->fault);
+}
+
+static og_status setup(og_device *device, const og_node *node, og_kernel **kernel) {
+  static const struct {
+    const char *op;
+    og_status (*setup)(const og_device *, const og_node *, og_kernel **);
+  } kernels[] = {
+      {"map", setup_map},
+      {"matmul", setup_matmul},
+      {"gather", setup_indexed},
+      {"scatter", setup_indexed},
+  };
+  for (size_t i = 0; i < sizeof kernels / sizeof *kernels; i++) {
+    if (strcmp(kernels[i].op, node->op) != 0) continue;
+    *kernel = NULL;
+    og_status status = kernels[i].setup(device, node, kernel);
+    if (status != OG_OK && *kernel) (*kernel)->destroy(*kernel);
+    return status;
+  }
+  return fail(OG_FAILED, "there is no kernel called '%.40s'", node->op);
+}
+
+OG_BACKEND_ENTRY {
+  static const og_backend backend = {
+      .size = sizeof backend,
+      .abi_version = OG_ABI_VERSION,
+      .last_error = last_error,
+      .open = open_device,
+      .close = close_device,
+      .memory_info = memory_info,
+      .allocate = allocate,
+      .release = release,
+      .copy = copy,
+      .create_stream = create_stream,
+      .synchronize = synchronize,
+      .destroy_stream = destroy_stream,
+      .setup = setup,
+  };
+  return &backend;
+}

@@ -1,0 +1,155 @@
+/* The "gather" (data, indices -> moved) and "scatter" (data, indices, moved -> data) kernels.
+ * The attribute "axis" is the indexed axis of the data. */
+#include <string.h>
+
+#include "nest.h"
+#include "threads.h"
+
+enum { DATA, INDICES, MOVED, OPERANDS };
+
+typedef struct {
+  og_kernel base;
+  bool scatters;
+  og_dtype index_type;
+  int size;
+  int threads;
+  int64_t limit;       /* the size of the indexed axis */
+  int64_t axis_stride; /* in bytes */
+  int64_t lines, tasks;
+  nest loops;      /* over the moved elements */
+  nest index_only; /* over the indices, to check them before anything is written */
+} indexed_kernel;
+
+typedef struct {
+  const indexed_kernel *kernel;
+  void *pointers[OPERANDS];
+} indexed_job;
+
+static inline int64_t read_index(const char *from, og_dtype type) {
+  switch (type) {
+    case OG_INT8: return *(const int8_t *)from;
+    case OG_INT16: return *(const int16_t *)from;
+    case OG_INT32: return *(const int32_t *)from;
+    case OG_UINT8: return *(const uint8_t *)from;
+    case OG_UINT16: return *(const uint16_t *)from;
+    case OG_UINT32: return *(const uint32_t *)from;
+    case OG_UINT64: return *(const uint64_t *)from > INT64_MAX ? INT64_MAX : *(const int64_t *)from;
+    default: return *(const int64_t *)from;
+  }
+}
+
+static bool find_bad_index(const indexed_kernel *kernel, void *indices, int64_t *bad) {
+  const nest *loops = &kernel->index_only;
+  const int64_t planes = nest_planes(loops);
+  for (int64_t plane = 0; plane < planes; plane++) {
+    tile_view view;
+    nest_views(loops, &indices, plane, 0, 0, &view);
+    for (int64_t i = 0; i < nest_rows(loops); i++)
+      for (int64_t j = 0; j < nest_columns(loops); j++) {
+        int64_t index = read_index(view.data + i * view.row + j * view.column, kernel->index_type);
+        if (index >= -kernel->limit && index < kernel->limit) continue;
+        *bad = index;
+        return true;
+      }
+  }
+  return false;
+}
+
+static inline char *locate(const indexed_kernel *kernel, char *data, const char *index_at) {
+  int64_t index = read_index(index_at, kernel->index_type);
+  return data + (index < 0 ? index + kernel->limit : index) * kernel->axis_stride;
+}
+
+static inline void move(const indexed_kernel *kernel, char *data, char *moved, size_t bytes) {
+  if (kernel->scatters) memcpy(data, moved, bytes);
+  else memcpy(moved, data, bytes);
+}
+
+static void move_line(const indexed_kernel *kernel, const tile_view *views, int64_t columns) {
+  const tile_view data = views[DATA], indices = views[INDICES], moved = views[MOVED];
+  const int size = kernel->size;
+  if (indices.column == 0 && data.column == size && moved.column == size) {
+    move(kernel, locate(kernel, data.data, indices.data), moved.data, (size_t)(columns * size));
+    return;
+  }
+  for (int64_t j = 0; j < columns; j++) {
+    char *at = locate(kernel, data.data + j * data.column, indices.data + j * indices.column);
+    char *other = moved.data + j * moved.column;
+    /* Constant sizes turn memcpy into one instruction. */
+    if (size == 4) move(kernel, at, other, 4);
+    else if (size == 8) move(kernel, at, other, 8);
+    else if (size == 2) move(kernel, at, other, 2);
+    else move(kernel, at, other, 1);
+  }
+}
+
+static void run_indexed_task(const void *argument, int64_t task, int thread) {
+  (void)thread;
+  const indexed_job *job = argument;
+  const indexed_kernel *kernel = job->kernel;
+  const nest *loops = &kernel->loops;
+  const int64_t rows = nest_rows(loops), end = kernel->lines * (task + 1) / kernel->tasks;
+  for (int64_t line = kernel->lines * task / kernel->tasks; line < end;) {
+    tile_view views[OPERANDS];
+    nest_views(loops, job->pointers, line / rows, line % rows, 0, views);
+    for (int64_t row = line % rows; row < rows && line < end; row++, line++) {
+      move_line(kernel, views, nest_columns(loops));
+      for (int k = 0; k < OPERANDS; k++) views[k].data += views[k].row;
+    }
+  }
+}
+
+static og_status launch_indexed(const og_kernel *base, void *binding, og_stream *stream,
+                                int32_t step) {
+  const indexed_kernel *kernel = (const indexed_kernel *)base;
+  void *const *pointers = binding;
+  int64_t bad;
+  if (find_bad_index(kernel, pointers[INDICES], &bad)) {
+    *stream->fault = (og_fault){OG_INDEX_OUT_OF_RANGE, step, bad, kernel->limit};
+    return OG_FAULTED;
+  }
+  const indexed_job job = {kernel, {pointers[DATA], pointers[INDICES], pointers[MOVED]}};
+  run_tasks(run_indexed_task, &job, kernel->tasks, kernel->threads);
+  return OG_OK;
+}
+
+og_status setup_indexed(const og_device *device, const og_node *node, og_kernel **made) {
+  const og_desc *data = &node->descs[DATA], *indices = &node->descs[INDICES];
+  const int axis = (int)integer_attribute(node->attributes, "axis", 0);
+  const int after = data->rank - axis - 1, rank = axis + indices->rank + after;
+  if (rank > OG_MAX_RANK) return fail(OG_FAILED, "expected at most %d axes", OG_MAX_RANK);
+  og_status status = new_kernel(sizeof(indexed_kernel), launch_indexed, made);
+  if (status != OG_OK) return status;
+  indexed_kernel *kernel = (indexed_kernel *)*made;
+  kernel->scatters = strcmp(node->op, "scatter") == 0;
+  kernel->index_type = indices->dtype;
+  kernel->size = dtype_size(data->dtype);
+  kernel->limit = data->shape[axis];
+  kernel->axis_stride = data->strides[axis] * kernel->size;
+
+  /* Both are spread over the moved elements' axes, with size 1 on each other's. */
+  og_desc spread_data = {.dtype = data->dtype, .rank = rank};
+  og_desc spread_indices = {.dtype = indices->dtype, .rank = rank};
+  for (int i = 0; i < rank; i++) {
+    const bool indexed = i >= axis && i < rank - after;
+    const int own = indexed ? i - axis : i < axis ? i : i - indices->rank + 1;
+    og_desc *spread = indexed ? &spread_indices : &spread_data;
+    spread_data.shape[i] = spread_indices.shape[i] = 1;
+    spread->shape[i] = (indexed ? indices : data)->shape[own];
+    spread->strides[i] = (indexed ? indices : data)->strides[own];
+  }
+  nest_add(&kernel->loops, &spread_data);
+  nest_add(&kernel->loops, &spread_indices);
+  nest_add(&kernel->loops, &node->descs[MOVED]);
+  nest_simplify(&kernel->loops, false);
+  nest_add(&kernel->index_only, indices);
+  nest_simplify(&kernel->index_only, false);
+
+  const int64_t columns = nest_columns(&kernel->loops);
+  kernel->lines = columns ? nest_planes(&kernel->loops) * nest_rows(&kernel->loops) : 0;
+  /* A scatter runs in order, so that the last of two equal indices wins. */
+  const double cycles = (double)kernel->lines * (20 + (double)(columns * kernel->size) / 8);
+  kernel->threads = kernel->scatters ? 1 : threads_for(device, cycles);
+  kernel->tasks = kernel->threads < 2 ? 1 : 4 * kernel->threads;
+  return OG_OK;
+}

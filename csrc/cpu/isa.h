@@ -1,0 +1,56 @@
+/* What each instruction set's build of vector/ offers to the ISA-independent kernels. */
+#ifndef OPGRAPH_CPU_ISA_H
+#define OPGRAPH_CPU_ISA_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* A two-dimensional window on memory. Strides are in bytes; a stride of 0 repeats. */
+typedef struct {
+  char *data;
+  int64_t row;
+  int64_t column;
+} tile_view;
+
+/* views[0] is the result and the arguments follow. A reduction writes one column. */
+typedef void (*tile_function)(int64_t rows, int64_t columns, const tile_view *views);
+
+typedef struct {
+  const char *name;
+  tile_function run;
+  int arity;
+  int result_size;
+  int cost; /* rough cycles per vector, to decide whether threads pay */
+  bool reduces;
+} tile_entry;
+
+/* c = a * b + addend. A row of `a`, `c` or `addend` is dense. `b` is cut into panels of
+ * panel_bytes of columns, and is readable up to a whole vector. Strides are in bytes. */
+typedef struct {
+  int64_t rows, columns, depth;
+  const char *a;
+  int64_t a_row;
+  const char *b;
+  int64_t b_row, b_panel;
+  const char *b_next; /* the block to prefetch meanwhile, laid out like `b` */
+  char *c;
+  int64_t c_row;
+  const char *addend; /* may be NULL, or `c` */
+  int64_t addend_row;
+} product_block;
+
+typedef void (*product_function)(const product_block *block);
+
+enum { STRIP_ROWS = 6 }; /* rows that a product keeps in registers at a time */
+
+typedef struct {
+  const char *name;
+  int64_t vector_bytes;
+  int64_t panel_bytes;
+  const tile_entry *functions; /* ends with a NULL name */
+  product_function product_float32, product_float64, product_int32, product_int64;
+} cpu_isa;
+
+extern const cpu_isa isa_baseline, isa_avx2, isa_avx512;
+
+#endif

@@ -1,0 +1,115 @@
+/* The "map" kernel: a fused program over tiles of its operands. Copies and reductions are maps. */
+#include <stdlib.h>
+
+#include "program.h"
+#include "threads.h"
+
+enum {
+  TRANSPOSED_SIDE = 32,
+  STRIDED_REDUCTION_ROWS = 256,
+  TASKS_PER_THREAD = 16,
+  SMALLEST_TASK_CYCLES = 8000,
+};
+
+typedef struct {
+  og_kernel base;
+  program program;
+  int threads;
+  int64_t tile_rows, tile_columns;
+  int64_t row_tiles, column_tiles, tiles;
+  int64_t tasks;
+  int64_t scratch_bytes;
+  nest loops;
+  instruction code[];
+} map_kernel;
+
+typedef struct {
+  const map_kernel *kernel;
+  void *const *pointers;
+} map_job;
+
+static void run_map_task(const void *argument, int64_t task, int thread) {
+  const map_job *job = argument;
+  const map_kernel *map = job->kernel;
+  const nest *loops = &map->loops;
+  char *scratch = (char *)job->pointers[loops->operands] + thread * map->scratch_bytes;
+  tile_view views[MAX_REGISTERS];
+  int64_t tile = map->tiles * task / map->tasks, end = map->tiles * (task + 1) / map->tasks;
+  int64_t column = tile % map->column_tiles * map->tile_columns;
+  int64_t row = tile / map->column_tiles % map->row_tiles * map->tile_rows;
+  int64_t plane = tile / map->column_tiles / map->row_tiles;
+  for (; tile < end; tile++) {
+    nest_views(loops, job->pointers, plane, row, column, views);
+    program_run(&map->program, smaller(map->tile_rows, nest_rows(loops) - row),
+                smaller(map->tile_columns, nest_columns(loops) - column), views, scratch);
+    if ((column += map->tile_columns) < nest_columns(loops)) continue;
+    column = 0;
+    if ((row += map->tile_rows) < nest_rows(loops)) continue;
+    row = 0;
+    plane++;
+  }
+}
+
+static og_status launch_map(const og_kernel *kernel, void *binding, og_stream *stream,
+                            int32_t step) {
+  (void)stream, (void)step;
+  const map_job job = {(const map_kernel *)kernel, binding};
+  run_tasks(run_map_task, &job, job.kernel->tasks, job.kernel->threads);
+  return OG_OK;
+}
+
+/* If an operand's neighbours in memory lie along another axis than the columns, make that axis
+ * the rows, so that a tile uses whole cache lines of it. */
+static bool face_transposed_operand(nest *loops) {
+  const int columns = loops->rank - 1;
+  for (int k = 0; k < loops->operands; k++) {
+    int nearest = columns;
+    for (int axis = 0; axis < columns; axis++) {
+      int64_t stride = llabs(loops->strides[axis][k]);
+      if (stride && stride < llabs(loops->strides[nearest][k])) nearest = axis;
+    }
+    if (nearest != columns) {
+      nest_move(loops, nearest, columns - 1);
+      return true;
+    }
+  }
+  return false;
+}
+
+static void choose_tiles(map_kernel *map) {
+  const bool transposed = face_transposed_operand(&map->loops);
+  const int64_t rows = nest_rows(&map->loops), columns = nest_columns(&map->loops);
+  int64_t width = columns;
+  if (!map->program.needs_whole_rows)
+    width = smaller(columns, transposed ? TILE_ELEMENTS / smaller(rows, TRANSPOSED_SIDE) : TILE_ELEMENTS);
+  int64_t height = TILE_ELEMENTS / larger(width, 1);
+  if (transposed && map->program.needs_whole_rows && !map->program.has_wide_scratch)
+    height = STRIDED_REDUCTION_ROWS;
+  map->tile_columns = width;
+  map->tile_rows = larger(1, smaller(rows, height));
+  map->row_tiles = divide_up(rows, map->tile_rows);
+  map->column_tiles = width ? divide_up(columns, width) : 1;
+  map->tiles = nest_planes(&map->loops) * map->row_tiles * map->column_tiles;
+}
+
+og_status setup_map(const og_device *device, const og_node *node, og_kernel **kernel) {
+  const int operands = node->input_count + node->output_count;
+  if (operands > MAX_OPERANDS) return fail(OG_FAILED, "expected at most %d operands", MAX_OPERANDS);
+  og_status status = new_kernel(sizeof(map_kernel) + program_bytes(node), launch_map, kernel);
+  if (status != OG_OK) return status;
+  map_kernel *map = (map_kernel *)*kernel;
+  status = program_load(&map->program, device->isa, node, operands, map->code);
+  if (status != OG_OK) return status;
+  for (int k = 0; k < operands; k++) nest_add(&map->loops, &node->descs[k]);
+  nest_simplify(&map->loops, map->program.needs_whole_rows);
+  choose_tiles(map);
+
+  const double elements = (double)map->tiles * (double)(map->tile_rows * map->tile_columns);
+  const double cycles = elements / 8 * (map->program.cost + operands);
+  map->threads = (int)smaller(threads_for(device, cycles), map->tiles);
+  map->tasks = smaller((int64_t)(cycles / SMALLEST_TASK_CYCLES), map->threads * TASKS_PER_THREAD);
+  map->tasks = map->threads < 2 ? 1 : smaller(round_up(map->tasks, map->threads), map->tiles);
+  map->scratch_bytes = program_reserve(&map->program, map->tile_rows, map->tile_columns);
+  map->base.workspace_bytes = (uint64_t)(map->threads * map->scratch_bytes);
+  return OG_OK;
+}

@@ -1,0 +1,49 @@
+/* A loop nest over several strided operands. Its last two axes are a tile's rows and columns. */
+#ifndef OPGRAPH_CPU_NEST_H
+#define OPGRAPH_CPU_NEST_H
+
+#include "cpu.h"
+
+enum { MAX_OPERANDS = 80, NEST_RANK = OG_MAX_RANK + 2 };
+
+typedef struct {
+  int rank;
+  int operands;
+  int64_t shape[NEST_RANK];
+  int64_t strides[NEST_RANK][MAX_OPERANDS]; /* in bytes */
+} nest;
+
+/* Add an operand, aligned at the last axis. The nest's shape grows as in broadcasting. */
+void nest_add(nest *loops, const og_desc *desc);
+
+/* Drop axes of size 1 and merge those that every operand crosses evenly, leaving at least two.
+ * With `keep_columns` the last axis stays as it is. */
+void nest_simplify(nest *loops, bool keep_columns);
+
+/* Move the axis at `from` to `to`, a later place. */
+void nest_move(nest *loops, int from, int to);
+
+/* Insert an axis of size 1 before `axis`. */
+void nest_insert(nest *loops, int axis);
+
+static inline int64_t nest_rows(const nest *loops) { return loops->shape[loops->rank - 2]; }
+static inline int64_t nest_columns(const nest *loops) { return loops->shape[loops->rank - 1]; }
+
+/* The number of row-by-column planes. */
+int64_t nest_planes(const nest *loops);
+
+/* Each operand's view from one element of a plane. */
+static inline void nest_views(const nest *loops, void *const *pointers, int64_t plane, int64_t row,
+                              int64_t column, tile_view *views) {
+  const int64_t *rows = loops->strides[loops->rank - 2], *columns = loops->strides[loops->rank - 1];
+  const int count = loops->operands;
+  for (int k = 0; k < count; k++)
+    views[k] = (tile_view){(char *)pointers[k] + row * rows[k] + column * columns[k], rows[k], columns[k]};
+  for (int axis = loops->rank - 3; plane; axis--) {
+    int64_t index = plane % loops->shape[axis];
+    plane /= loops->shape[axis];
+    for (int k = 0; k < count; k++) views[k].data += index * loops->strides[axis][k];
+  }
+}
+
+#endif

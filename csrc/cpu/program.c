@@ -1,0 +1,89 @@
+#include "program.h"
+
+#include <string.h>
+
+enum { FIELDS = 5 };
+
+const tile_entry *find_function(const cpu_isa *isa, const char *name, size_t length) {
+  for (const tile_entry *entry = isa->functions; entry->name; entry++)
+    if (entry->name[0] == name[0] && strncmp(entry->name, name, length) == 0 && !entry->name[length])
+      return entry;
+  return NULL;
+}
+
+size_t program_bytes(const og_node *node) {
+  const og_attribute *code = find_attribute(node->attributes, "code");
+  return code ? (size_t)(code->count / FIELDS) * sizeof(instruction) : 0;
+}
+
+og_status program_load(program *self, const cpu_isa *isa, const og_node *node, int operands,
+                       instruction *code) {
+  const og_attribute *numbers = find_attribute(node->attributes, "code");
+  const char *name = text_attribute(node->attributes, "functions", NULL);
+  if (!numbers || !name) return fail(OG_FAILED, "expected the attributes 'code' and 'functions'");
+  *self = (program){.operands = operands, .length = (int)(numbers->count / FIELDS), .code = code};
+  for (int i = 0; i < self->length; i++) {
+    const int64_t *fields = numbers->integers + i * FIELDS;
+    const size_t length = strcspn(name, " ");
+    const tile_entry *entry = find_function(isa, name, length);
+    if (!entry) return fail(OG_FAILED, "there is no function called '%.*s'", (int)length, name);
+    name += length + (name[length] == ' ');
+    code[i] = (instruction){.run = entry->run,
+                            .arity = (uint8_t)entry->arity,
+                            .result_size = (uint8_t)entry->result_size,
+                            .one_column = fields[0],
+                            .reduces = entry->reduces};
+    for (int k = 0; k < 4; k++) {
+      if (fields[k + 1] < 0 || fields[k + 1] >= MAX_REGISTERS)
+        return fail(OG_FAILED, "expected at most %d registers", MAX_REGISTERS);
+      code[i].registers[k] = (uint8_t)fields[k + 1];
+    }
+    self->cost += code[i].one_column && !entry->reduces ? 0 : entry->cost;
+    self->needs_whole_rows |= code[i].one_column;
+    self->has_wide_scratch |= !code[i].one_column && fields[1] >= operands;
+  }
+  return OG_OK;
+}
+
+int64_t program_reserve(program *self, int64_t rows, int64_t columns) {
+  int64_t bytes[MAX_REGISTERS] = {0}, offsets[MAX_REGISTERS], total = 0;
+  for (const instruction *step = self->code; step < self->code + self->length; step++) {
+    int64_t *needed = &bytes[step->registers[0]];
+    *needed = larger(*needed, rows * (step->one_column ? 1 : columns) * step->result_size);
+  }
+  for (int k = self->operands; k < MAX_REGISTERS; k++) {
+    offsets[k] = total;
+    total += round_up(bytes[k], CACHE_LINE);
+  }
+  for (instruction *step = self->code; step < self->code + self->length; step++)
+    step->scratch_offset = step->registers[0] < self->operands ? -1 : offsets[step->registers[0]];
+  return total;
+}
+
+void program_run(const program *self, int64_t rows, int64_t columns, tile_view *views,
+                 char *scratch) {
+  for (const instruction *step = self->code; step < self->code + self->length; step++) {
+    const int64_t size = step->result_size;
+    if (step->scratch_offset >= 0)
+      views[step->registers[0]] = (tile_view){scratch + step->scratch_offset,
+                                              step->one_column ? size : columns * size,
+                                              step->one_column ? 0 : size};
+    tile_view own[4];
+    bool gapless = true;
+    for (int k = 0; k <= step->arity; k++) {
+      own[k] = views[step->registers[k]];
+      gapless &= own[k].row == own[k].column * columns;
+    }
+    if (step->reduces) {
+      step->run(rows, columns, own);
+    } else if (step->one_column || columns == 1) {
+      /* Vectors then run down the column. */
+      for (int k = 0; k <= step->arity; k++) own[k].column = own[k].row;
+      step->run(1, rows, own);
+    } else if (gapless) {
+      step->run(1, rows * columns, own);
+    } else {
+      step->run(rows, columns, own);
+    }
+  }
+}

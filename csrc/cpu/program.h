@@ -1,0 +1,47 @@
+/* The interpreter of fused programs. It runs each instruction on a whole tile that stays in L1.
+ *
+ * The attribute "functions" names each instruction's tile function, separated by spaces. "code"
+ * has five integers for each: whether its result has one column, its result register, and three
+ * argument registers. The first registers are the operands in memory; the others are scratch. */
+#ifndef OPGRAPH_CPU_PROGRAM_H
+#define OPGRAPH_CPU_PROGRAM_H
+
+#include "nest.h"
+
+enum { MAX_REGISTERS = 256, TILE_ELEMENTS = 1024 };
+
+typedef struct {
+  tile_function run;
+  int64_t scratch_offset;
+  uint8_t registers[4];
+  uint8_t arity;
+  uint8_t result_size;
+  bool one_column;
+  bool reduces;
+} instruction;
+
+typedef struct {
+  int operands;
+  int length;
+  int cost;
+  bool needs_whole_rows;
+  bool has_wide_scratch;
+  instruction *code;
+} program;
+
+const tile_entry *find_function(const cpu_isa *isa, const char *name, size_t length);
+
+/* The room that a node's instructions need, which the kernel allocates after itself. */
+size_t program_bytes(const og_node *node);
+
+og_status program_load(program *self, const cpu_isa *isa, const og_node *node, int operands,
+                       instruction *code);
+
+/* Lay the scratch registers out for tiles up to this size. Returns their bytes. */
+int64_t program_reserve(program *self, int64_t rows, int64_t columns);
+
+/* `views` has room for MAX_REGISTERS, and holds the operands'. */
+void program_run(const program *self, int64_t rows, int64_t columns, tile_view *views,
+                 char *scratch);
+
+#endif

@@ -1,0 +1,16 @@
+/* The process's one thread pool. */
+#ifndef OPGRAPH_CPU_THREADS_H
+#define OPGRAPH_CPU_THREADS_H
+
+#include <stdint.h>
+
+enum { MAX_THREADS = 256 };
+
+/* `thread` is below the count given to run_tasks, and selects that thread's scratch memory. */
+typedef void (*task_function)(const void *job, int64_t task, int thread);
+
+/* Run tasks [0, count) on up to `threads` threads, the caller's among them. If the pool is in use
+ * the caller runs them all. */
+void run_tasks(task_function function, const void *job, int64_t count, int threads);
+
+#endif

@@ -1,0 +1,28 @@
+/* Compiled once per instruction set, with OG_ISA set to its name. The order of includes matters. */
+#define _DEFAULT_SOURCE
+#include "simd.h"
+
+#include "scalar_math.h"
+
+#include "vector_math.h"
+
+#include "elementwise.h"
+
+#include "convert.h"
+#include "product.h"
+#include "reduce.h"
+
+static const tile_entry functions[] = {
+    VECTOR_FUNCTIONS(ELEMENTWISE_ENTRY)
+    SCALAR_FUNCTIONS(ELEMENTWISE_ENTRY)
+    CONVERSIONS(CONVERSION_ENTRY)
+    REDUCTIONS(REDUCTION_ENTRY)
+    {0},
+};
+
+#define DEFINE_ISA(isa)                                                                     \
+  const cpu_isa isa_##isa = {#isa,            VECTOR_BYTES,    PANEL_BYTES,   functions,    \
+                             product_float32, product_float64, product_int32, product_int64};
+#define DEFINE_EXPANDED_ISA(isa) DEFINE_ISA(isa)
+
+DEFINE_EXPANDED_ISA(OG_ISA)

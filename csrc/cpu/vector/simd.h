@@ -1,0 +1,154 @@
+/* Vector types, and the few operations for which the compiler's extensions have no spelling.
+ * This is the only file that knows instruction sets. */
+#include <math.h>
+#include <string.h>
+
+#include "../isa.h"
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
+
+#if defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#define X86(name) _mm512_##name
+#elif defined(__AVX2__)
+#define VECTOR_BYTES 32
+#define X86(name) _mm256_##name
+#elif defined(__x86_64__)
+#define VECTOR_BYTES 16
+#define X86(name) _mm_##name
+#else
+#define VECTOR_BYTES 16
+#endif
+
+#if defined(__AVX512F__) || defined(__aarch64__)
+#define VECTOR_REGISTERS 32
+#else
+#define VECTOR_REGISTERS 16
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+
+/* Types carry the names of their dtypes, so that macros can paste both. */
+typedef uint8_t boolean, uint8;
+typedef uint16_t uint16, float16, bfloat16;
+typedef uint32_t uint32;
+typedef uint64_t uint64;
+typedef int8_t int8;
+typedef int16_t int16;
+typedef int32_t int32;
+typedef int64_t int64;
+typedef float float32;
+typedef double float64;
+
+#define VECTOR_OF(T) typedef T T##v __attribute__((vector_size(VECTOR_BYTES)))
+VECTOR_OF(float32);
+VECTOR_OF(float64);
+VECTOR_OF(int32);
+VECTOR_OF(uint32);
+VECTOR_OF(int64);
+VECTOR_OF(uint64);
+typedef int32v bits;
+
+enum { LANES = VECTOR_BYTES / 4 };
+
+#define SELECT(mask, yes, no) \
+  ((__typeof__(yes))(((bits)(mask) & (bits)(yes)) | (~(bits)(mask) & (bits)(no))))
+
+INLINE float32v splat(float value) { return value - (float32v){0}; }
+
+INLINE bits load(const char *from) {
+  bits value;
+  memcpy(&value, from, sizeof value);
+  return value;
+}
+
+INLINE void store(char *to, bits value) { memcpy(to, &value, sizeof value); }
+
+INLINE bits load_repeated(const char *from, int size) {
+  if (size == 4) return (bits){0} + *(const int32 *)from;
+  return (bits)((int64v){0} + *(const int64 *)from);
+}
+
+#if VECTOR_BYTES == 32
+INLINE __m256i first_lanes(int64_t bytes) {
+  return (__m256i)((bits){0, 4, 8, 12, 16, 20, 24, 28} < (int32)bytes);
+}
+#endif
+
+/* `bytes` is a multiple of 4. The other lanes are zero, and their memory is not touched. */
+INLINE bits load_part(const char *from, int64_t bytes) {
+#if VECTOR_BYTES == 64
+  return (bits)_mm512_maskz_loadu_epi32((__mmask16)((1u << bytes / 4) - 1), from);
+#elif VECTOR_BYTES == 32
+  return (bits)_mm256_maskload_epi32((const int *)from, first_lanes(bytes));
+#else
+  const int32 *lanes = (const int32 *)from;
+  return (bits){bytes > 0 ? lanes[0] : 0, bytes > 4 ? lanes[1] : 0, bytes > 8 ? lanes[2] : 0,
+                bytes > 12 ? lanes[3] : 0};
+#endif
+}
+
+INLINE void store_part(char *to, bits value, int64_t bytes) {
+#if VECTOR_BYTES == 64
+  _mm512_mask_storeu_epi32(to, (__mmask16)((1u << bytes / 4) - 1), (__m512i)value);
+#elif VECTOR_BYTES == 32
+  _mm256_maskstore_epi32((int *)to, first_lanes(bytes), (__m256i)value);
+#else
+  UNROLLED for (int lane = 0; lane < LANES; lane++)
+    if (lane * 4 < bytes) ((int32 *)to)[lane] = value[lane];
+#endif
+}
+
+/* a * b + c. The build forbids contraction, so rounding never depends on how a loop unrolls. */
+#if defined(X86) && VECTOR_BYTES > 16
+#define fma_float32 X86(fmadd_ps)
+#define fma_float64 X86(fmadd_pd)
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#define fma_float32(a, b, c) vfmaq_f32(c, a, b)
+#define fma_float64(a, b, c) vfmaq_f64(c, a, b)
+#else
+#define fma_float32(a, b, c) ((a) * (b) + (c))
+#define fma_float64(a, b, c) ((a) * (b) + (c))
+#endif
+#define fma_int32(a, b, c) ((a) * (b) + (c))
+#define fma_int64(a, b, c) ((a) * (b) + (c))
+
+/* max_or_second and min_or_second give `b` if either operand is NaN. */
+#if defined(X86)
+#define max_or_second X86(max_ps)
+#define min_or_second X86(min_ps)
+#define sqrt_float32 X86(sqrt_ps)
+#define sqrt_float64 X86(sqrt_pd)
+#else
+INLINE float32v max_or_second(float32v a, float32v b) { return SELECT(a > b, a, b); }
+INLINE float32v min_or_second(float32v a, float32v b) { return SELECT(a < b, a, b); }
+INLINE float32v sqrt_float32(float32v a) {
+  return (float32v){sqrtf(a[0]), sqrtf(a[1]), sqrtf(a[2]), sqrtf(a[3])};
+}
+INLINE float64v sqrt_float64(float64v a) { return (float64v){sqrt(a[0]), sqrt(a[1])}; }
+#endif
+
+/* The lower and the upper half of the lanes, widened. */
+#if VECTOR_BYTES == 64
+#define widen_low(v) _mm512_cvtps_pd(_mm512_castps512_ps256(v))
+#define widen_high(v) _mm512_cvtps_pd(_mm512_extractf32x8_ps(v, 1))
+#elif VECTOR_BYTES == 32
+#define widen_low(v) _mm256_cvtps_pd(_mm256_castps256_ps128(v))
+#define widen_high(v) _mm256_cvtps_pd(_mm256_extractf128_ps(v, 1))
+#else
+#define widen_low(v) ((float64v){(v)[0], (v)[1]})
+#define widen_high(v) ((float64v){(v)[2], (v)[3]})
+#endif
+
+/* LANES float16 values at a time. */
+#if VECTOR_BYTES == 64
+#define load_float16(from) _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i *)(from)))
+#define store_float16(to, v) _mm256_storeu_si256((__m256i *)(to), _mm512_cvtps_ph(v, 0))
+#elif VECTOR_BYTES == 32
+#define load_float16(from) _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)(from)))
+#define store_float16(to, v) _mm_storeu_si128((__m128i *)(to), _mm256_cvtps_ph(v, 0))
+#endif

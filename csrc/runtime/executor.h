@@ -1,0 +1,81 @@
+/* The plan executor. Python owns and fills every array here; the executor allocates nothing. */
+#ifndef OPGRAPH_EXECUTOR_H
+#define OPGRAPH_EXECUTOR_H
+
+#include "opgraph.h"
+
+/* Results beyond those of og_status. */
+enum { OG_CANCELLED = 100, OG_BUSY = 101, OG_MISMATCH = 102 };
+
+/* Slot 0 is address 0, for weights. The caller's arrays follow the arena. */
+enum { OG_ABSOLUTE_SLOT = 0, OG_ARENA_SLOT = 1, OG_FIRST_ARRAY_SLOT = 2 };
+
+typedef struct {
+  int64_t slot;
+  int64_t offset;
+} og_address;
+
+typedef struct {
+  const og_kernel *kernel; /* NULL for a step that Python runs */
+  int32_t first_address;
+  int32_t address_count;
+} og_step;
+
+/* What a caller's array must be for a plan to use it where it lies. */
+typedef struct {
+  int32_t numpy_type;
+  int32_t rank;
+  int64_t bytes;
+  int64_t shape[OG_MAX_RANK];
+} og_array_spec;
+
+/* One caller's state for one plan. */
+typedef struct {
+  const og_backend *backend;
+  og_device *device;
+  og_stream *stream;
+  int32_t host_memory;
+
+  const og_step *steps;
+  int32_t step_count;
+  const og_address *addresses;
+  const og_array_spec *arrays; /* those that are read, then those that are written */
+  int32_t read_count;
+  int32_t written_count;
+
+  uintptr_t *slots;
+  void **pointers; /* per address, as last bound */
+  void **bindings; /* per step */
+  uint8_t *is_bound;
+
+  void (*hook)(void *argument, int32_t step); /* if set, called when each step has finished */
+  void *hook_argument;
+  int32_t *cancel; /* polled before each step; any thread may set it */
+  int32_t busy;
+  int32_t failed_step;
+  og_fault fault;
+} og_execution;
+
+/* The table of the backend library at `path`, or NULL and the reason. It is never unloaded. */
+const og_backend *og_load_backend(const char *path, const char **reason);
+
+/* Run steps [begin, end) and wait for them. */
+int og_execute(og_execution *execution, int32_t begin, int32_t end);
+
+/* Takes id(numpy.ndarray), once, before any og_attach. */
+void og_set_array_type(uintptr_t type);
+
+/* Point the slots at numpy arrays, given the id() of a list or tuple of each group. Gives
+ * OG_MISMATCH unless all are dense arrays as specified and no written one overlaps another. */
+int og_attach(og_execution *execution, uintptr_t read, uintptr_t written);
+
+/* og_attach, then og_execute of every step. */
+int og_run(og_execution *execution, uintptr_t read, uintptr_t written);
+
+void og_unbind(og_execution *execution);
+
+/* A hook whose argument is an array with a double per step: it stores the time in seconds. */
+void og_stamp_time(void *argument, int32_t step);
+double og_seconds(void);
+
+#endif

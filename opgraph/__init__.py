@@ -1,0 +1,67 @@
+"""A graph execution engine: compose a model in Python, and run it on C backends."""
+
+from opgraph import ops
+from opgraph.compiler.pipeline import PASSES
+from opgraph.errors import (
+    ArgumentError,
+    BackendError,
+    DTypeError,
+    ExecutionError,
+    GraphError,
+    ModelFileError,
+    OpGraphError,
+    OutOfMemoryError,
+    PoolError,
+    ShapeError,
+)
+from opgraph.importers import load
+from opgraph.ir.desc import TensorDesc
+from opgraph.ir.dims import SymbolicDim
+from opgraph.ir.graph import Graph, Node
+from opgraph.model import Model
+from opgraph.ops import GraphOperation, Operation, Value
+from opgraph.runtime.abi import dtype_code
+from opgraph.runtime.backend import Backend, KernelCall, Operand
+from opgraph.runtime.context import Context
+from opgraph.runtime.memory import MemoryManager, MemoryStats
+from opgraph.runtime.plan import Plan
+from opgraph.runtime.program import BoundProgram, Program
+from opgraph.runtime.tensor import Tensor, VariantPack
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "PASSES",
+    "ArgumentError",
+    "Backend",
+    "BackendError",
+    "BoundProgram",
+    "Context",
+    "DTypeError",
+    "ExecutionError",
+    "Graph",
+    "GraphError",
+    "GraphOperation",
+    "KernelCall",
+    "MemoryManager",
+    "MemoryStats",
+    "Model",
+    "ModelFileError",
+    "Node",
+    "OpGraphError",
+    "Operand",
+    "Operation",
+    "OutOfMemoryError",
+    "Plan",
+    "PoolError",
+    "Program",
+    "ShapeError",
+    "SymbolicDim",
+    "Tensor",
+    "TensorDesc",
+    "Value",
+    "VariantPack",
+    "dtype_code",
+    "load",
+    "ops",
+]

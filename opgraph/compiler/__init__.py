@@ -1,0 +1,1 @@
+"""From a Graph to a schedule of kernel launches and a memory plan."""

@@ -1,0 +1,45 @@
+"""The shape checks that symbolic sizes leave open until a plan is made."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+import attrs
+
+from opgraph import ops
+from opgraph.ir.desc import TensorDesc, require_shape
+from opgraph.ir.dims import Bindings
+from opgraph.ir.graph import Graph
+from opgraph.ir.origin import Blame, Origin
+
+
+@attrs.frozen
+class Guard:
+    """One of the user's nodes, whose own shape rule is run again on the actual sizes."""
+
+    operation: ops.Operation
+    inputs: tuple[TensorDesc, ...]
+    outputs: tuple[TensorDesc, ...]
+    origins: tuple[Origin, ...]
+
+    def check(self, bindings: Bindings) -> None:
+        with Blame(*self.origins):
+            operation = self.operation.substitute(bindings)
+            actual = operation.infer_shape([desc.substitute(bindings) for desc in self.inputs])
+            for found, promised in zip(actual, self.outputs, strict=True):
+                require_shape("a result", found.shape, bindings.numbers(promised.shape))
+
+
+def collect_guards(graph: Graph) -> list[Guard]:
+    """A guard for each distinct node with a symbolic size. Layers repeat, so there are few."""
+    guards: dict[Hashable, Guard] = {}
+    for node in graph.nodes:
+        operation, inputs = node.operation, graph.descs_of(node.inputs)
+        key = (operation.key, inputs)
+        if key in guards:
+            continue
+        if isinstance(operation, ops.Elementwise) and len({d.shape for d in inputs} - {()}) < 2:
+            continue
+        if operation.is_symbolic or not all(desc.is_static for desc in inputs):
+            guards[key] = Guard(operation, inputs, graph.descs_of(node.outputs), node.origins)
+    return list(guards.values())

@@ -1,0 +1,1 @@
+"""Rewrites from Graph to Graph, one a file."""

@@ -1,0 +1,29 @@
+"""Merge nodes that apply equal operations to the same tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from opgraph.compiler.rewrite import rewrite
+from opgraph.compiler.target import Target
+from opgraph.ir.graph import Graph, Node
+from opgraph.ops.builder import GraphBuilder
+
+_LARGEST_COMPARED_BYTES = 64
+
+
+def merge_common_nodes(graph: Graph, target: Target) -> Graph:
+    # Comparing bytes keeps 0.0 and -0.0 apart.
+    small: dict[str, Hashable] = {
+        name: (graph.descs[name], array.tobytes())
+        for name, array in graph.constants.items()
+        if array.nbytes <= _LARGEST_COMPARED_BYTES
+    }
+    seen: dict[Hashable, Node] = {}
+
+    def rule(node: Node, builder: GraphBuilder) -> Sequence[str] | None:
+        key = (node.operation.key, *[small.get(name, name) for name in node.inputs])
+        first = seen.setdefault(key, node)
+        return None if first is node else first.outputs
+
+    return rewrite(graph, rule)

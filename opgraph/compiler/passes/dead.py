@@ -1,0 +1,23 @@
+"""Drop the nodes and constants that no result depends on."""
+
+from __future__ import annotations
+
+import attrs
+
+from opgraph.compiler.target import Target
+from opgraph.ir.graph import Graph
+
+
+def remove_dead_nodes(graph: Graph, target: Target) -> Graph:
+    needed = {*graph.results, *graph.inputs, *graph.states}
+    nodes = []
+    for node in reversed(graph.nodes):
+        if not needed.isdisjoint(node.outputs):
+            needed.update(node.inputs, node.outputs)
+            nodes.append(node)
+    return attrs.evolve(
+        graph,
+        nodes=tuple(reversed(nodes)),
+        constants={name: array for name, array in graph.constants.items() if name in needed},
+        descs={name: desc for name, desc in graph.descs.items() if name in needed},
+    )

@@ -1,0 +1,56 @@
+"""Expand the operations that the backend declines into simpler ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from opgraph import ops
+from opgraph.compiler.rewrite import rewrite
+from opgraph.compiler.target import Target, refusal
+from opgraph.errors import GraphError
+from opgraph.ir import dtypes
+from opgraph.ir.desc import require_shape
+from opgraph.ir.graph import Graph, Node
+from opgraph.ops.builder import MAX_NESTING, GraphBuilder
+
+
+def decompose(graph: Graph, target: Target, keep_coarse: bool = False) -> Graph:
+    expanded: list[Node] = []
+
+    def rule(node: Node, builder: GraphBuilder) -> Sequence[str] | None:
+        operation = node.operation
+        if operation.decompose is None or (keep_coarse and operation.coarse):
+            return None
+        if refusal(target, graph, node) is None:
+            return None
+        outputs = _expand(node, builder)
+        if outputs is not None:
+            expanded.append(node)
+        return outputs
+
+    for _ in range(MAX_NESTING):
+        expanded.clear()
+        graph = rewrite(graph, rule)
+        if not expanded:
+            return graph
+    raise GraphError(
+        f"{expanded[0]}: expected its decomposition to end within {MAX_NESTING} levels"
+    )
+
+
+def _expand(node: Node, builder: GraphBuilder) -> list[str] | None:
+    mark = len(builder.nodes)
+    inputs = [ops.Value(builder, name) for name in node.inputs]
+    with builder.standing_for(node.origins):
+        results = builder.own_all(node.operation.decompose(*inputs))
+        if len(results) != len(node.outputs):
+            raise GraphError(f"expected {len(node.outputs)} result(s), found {len(results)}")
+        for result, name in zip(results, node.outputs, strict=True):
+            require_shape("a result", result.shape, builder.descs[name].shape)
+            dtypes.require_same(result.dtype, builder.descs[name].dtype)
+    # A primitive decomposes into itself; then there is nothing simpler to offer.
+    for added in builder.nodes[mark:]:
+        if added.operation.key == node.operation.key and added.inputs == node.inputs:
+            del builder.nodes[mark:]
+            return None
+    return [result.name for result in results]

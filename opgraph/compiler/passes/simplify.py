@@ -1,0 +1,45 @@
+"""Replace single nodes by cheaper ones that give the same values."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from opgraph import ops
+from opgraph.compiler.rewrite import rewrite
+from opgraph.compiler.target import Target
+from opgraph.ir.graph import Graph, Node
+from opgraph.ops.builder import GraphBuilder
+from opgraph.ops.linalg import is_narrower_float
+
+
+def simplify(graph: Graph, target: Target) -> Graph:
+    widened: dict[str, str] = {}
+
+    def rule(node: Node, builder: GraphBuilder) -> Sequence[str] | None:
+        if not node.inputs:
+            return None
+        x = ops.Value(builder, node.inputs[0])
+        is_same = builder.descs[node.outputs[0]] == x.desc
+        constant = builder.constants.get(node.inputs[-1])
+        scalar = constant.item() if constant is not None and constant.size == 1 else None
+        match node.operation:
+            case ops.Reshape() | ops.BroadcastTo() | ops.Cast() | ops.Copy() if is_same:
+                return [x.name]
+            case ops.Cast(dtype) if is_narrower_float(x.dtype, dtype):
+                widened[node.outputs[0]] = x.name
+            case ops.Multiply() | ops.Divide() | ops.Power() if scalar == 1 and is_same:
+                return [x.name]
+            case ops.Power() if scalar == 2 and is_same:
+                with builder.standing_for(node.origins):
+                    return [(x * x).name]
+            case ops.Power() if scalar == 3 and is_same and x.dtype.itemsize >= 4:
+                with builder.standing_for(node.origins):
+                    return [(x * x * x).name]
+            case ops.Matmul() if node.inputs[1] in widened:
+                narrow = ops.Value(builder, widened[node.inputs[1]])
+                if target.declines(node.operation, [x.desc, narrow.desc]) is None:
+                    with builder.standing_for(node.origins):
+                        return [node.operation(x, narrow).name]
+        return None
+
+    return rewrite(graph, rule)

@@ -1,0 +1,97 @@
+"""The driver that the passes share, and the one legality check for replacing several nodes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+import attrs
+
+from opgraph import ops
+from opgraph.ir.graph import Graph, Node
+from opgraph.ir.origin import Origin
+from opgraph.ops.builder import GraphBuilder
+
+Rule = Callable[[Node, GraphBuilder], Sequence[str] | None]
+"""Returns the tensors that stand for a node's outputs, or None to keep the node."""
+
+
+def rewrite(graph: Graph, rule: Rule) -> Graph:
+    """Offer each node to `rule`, in order. Returns `graph` itself if nothing changed."""
+    builder = GraphBuilder.continuing(graph)
+    renamed: dict[str, str] = {}
+    for node in graph.nodes:
+        if not renamed.keys().isdisjoint(node.inputs):
+            inputs = [renamed.get(name, name) for name in node.inputs]
+            node = Node(node.operation, inputs, node.outputs, origins=node.origins)
+        replacements = rule(node, builder)
+        if replacements is None:
+            builder.nodes.append(node)
+        else:
+            renamed.update(zip(node.outputs, replacements, strict=True))
+    if not renamed:
+        return graph
+    return builder.finish(
+        {name: renamed.get(tensor, tensor) for name, tensor in graph.outputs.items()},
+        {name: renamed.get(tensor, tensor) for name, tensor in graph.updates.items()},
+    )
+
+
+def origins_of(nodes: Iterable[Node]) -> tuple[Origin, ...]:
+    return tuple(dict.fromkeys(origin for node in nodes for origin in node.origins))
+
+
+class Wiring:
+    """Who writes and who reads each tensor of a graph."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.position = {node: index for index, node in enumerate(graph.nodes)}
+        self.writers = {name: node for node in graph.nodes for name in node.outputs}
+        self.readers: dict[str, list[Node]] = defaultdict(list)
+        for node in graph.nodes:
+            for name in node.inputs:
+                self.readers[name].append(node)
+        self._results = set(graph.results)
+
+    def escapes(self, tensor: str, members: Collection[Node]) -> bool:
+        """Whether anything but `members` needs `tensor`."""
+        return tensor in self._results or any(n not in members for n in self.readers[tensor])
+
+    def collapse(
+        self, members: Collection[Node], operation: ops.Operation, inputs: Sequence[str]
+    ) -> Node | None:
+        """One node that does the work of `members`, or None if that would change the graph.
+
+        It is legal if only the last member's outputs are used elsewhere, and if the operation
+        gives them the same shapes and dtypes, so that no broadcast or conversion is lost.
+        """
+        members = set(members)
+        *interior, last = sorted(members, key=self.position.__getitem__)
+        if any(self.escapes(name, members) for node in interior for name in node.outputs):
+            return None
+        descs = operation.infer_shape(self.graph.descs_of(inputs))
+        if tuple(descs) != self.graph.descs_of(last.outputs):
+            return None
+        return Node(operation, inputs, last.outputs, origins=origins_of([*interior, last]))
+
+
+Match = tuple[Collection[Node], ops.Operation, Sequence[str]]
+"""The nodes of a pattern, and the operation and inputs that would replace them."""
+
+
+def replace_matches(graph: Graph, matches: Callable[[Wiring, Node], Iterable[Match]]) -> Graph:
+    """Collapse the first legal match that ends at each node. The last, and so longest, wins."""
+    wiring = Wiring(graph)
+    absorbed: set[Node] = set()
+    nodes = []
+    for node in reversed(graph.nodes):
+        if node in absorbed:
+            continue
+        for members, operation, inputs in matches(wiring, node):
+            if replacement := wiring.collapse(members, operation, inputs):
+                absorbed.update(members)
+                node = replacement
+                break
+        nodes.append(node)
+    return attrs.evolve(graph, nodes=tuple(reversed(nodes))) if absorbed else graph

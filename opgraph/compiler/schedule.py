@@ -1,0 +1,155 @@
+"""Turning a graph into steps over buffers. Sizes stay symbolic, so this happens once."""
+
+from __future__ import annotations
+
+import math
+
+import attrs
+
+from opgraph import ops
+from opgraph.compiler.placement import (
+    Buffer,
+    BufferKind,
+    Place,
+    concat_parts,
+    internal_place,
+    wanted_places,
+)
+from opgraph.ir.graph import Graph, Node
+from opgraph.ir.origin import Origin
+
+
+@attrs.frozen(eq=False)
+class Step:
+    """One kernel launch or numpy call. An overwritten input is also the first output."""
+
+    operation: ops.Operation
+    inputs: tuple[Place, ...]
+    outputs: tuple[Place, ...]
+    origins: tuple[Origin, ...]
+
+    @property
+    def places(self) -> tuple[Place, ...]:
+        return self.inputs + self.outputs
+
+
+@attrs.frozen(eq=False)
+class Schedule:
+    """`external` lists the caller's buffers: inputs, outputs, then states."""
+
+    steps: tuple[Step, ...]
+    external: tuple[Buffer, ...]
+    sizes: dict[Buffer, Node]
+    """The buffers that a plan fills from its named sizes."""
+
+
+def schedule(graph: Graph) -> Schedule:
+    return _Scheduler(graph).run()
+
+
+class _Scheduler:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.steps: list[Step] = []
+        self.sizes: dict[Buffer, Node] = {}
+        given: dict[BufferKind, tuple[str, ...]] = {
+            "input": graph.inputs,
+            "state": graph.states,
+            "constant": tuple(graph.constants),
+        }
+        self.places = {
+            name: Buffer(name, kind, graph.descs[name]).whole
+            for kind, names in given.items()
+            for name in names
+        }
+        self.outputs = {
+            name: Buffer(name, "output", graph.descs[tensor])
+            for name, tensor in graph.outputs.items()
+        }
+        self.wanted = wanted_places(graph, self.outputs)
+        self.owners, self.last_reads = _find_last_reads(graph)
+        self.overwritable = set(graph.updates)
+        self.origins = {name: (origin,) for name, origin in graph.declarations.items()}
+
+    def run(self) -> Schedule:
+        graph = self.graph
+        for position, node in enumerate(graph.nodes):
+            self.places.update(zip(node.outputs, self._place_outputs(node, position), strict=True))
+            self.origins.update(dict.fromkeys(node.outputs, node.origins))
+        for name, tensor in graph.outputs.items():
+            self._copy(self.places[tensor], self.outputs[name].whole, self.origins.get(tensor, ()))
+        self._update_states()
+        inputs, states = ([self.places[n].buffer for n in g] for g in (graph.inputs, graph.states))
+        return Schedule(tuple(self.steps), (*inputs, *self.outputs.values(), *states), self.sizes)
+
+    def _place_outputs(self, node: Node, position: int) -> list[Place]:
+        operation = node.operation
+        inputs = [self.places[name] for name in node.inputs]
+        if isinstance(operation, ops.View):
+            return self._view(operation, node)
+        if isinstance(operation, ops.Sizes):
+            buffer = Buffer(node.outputs[0], "sizes", self.graph.descs[node.outputs[0]])
+            self.sizes[buffer] = node
+            return [buffer.whole]
+        outputs = [self.wanted.get(n) or internal_place(self.graph, n) for n in node.outputs]
+        if isinstance(operation, ops.Concat):
+            parts = concat_parts(self.graph, node, outputs[0])
+            for source, part in zip(inputs, parts, strict=True):
+                self._copy(source, part, node.origins)
+            return outputs
+        if (target := operation.overwrites) is not None:
+            if self._may_overwrite(node, node.inputs[target], position):
+                outputs[0] = inputs[target]
+            inputs[target] = self._copy(inputs[target], outputs[0], node.origins)
+        self.steps.append(Step(operation, tuple(inputs), tuple(outputs), node.origins))
+        self.overwritable.update(
+            name
+            for name, place in zip(node.outputs, outputs, strict=True)
+            if place is not self.wanted.get(name)
+        )
+        return outputs
+
+    def _view(self, operation: ops.View, node: Node) -> list[Place]:
+        source = self.places[node.inputs[0]]
+        layouts = operation.layouts(source.layout)
+        if layouts is None:
+            dense = Buffer(node.outputs[0], "internal", source.desc).whole
+            source = self._copy(source, dense, node.origins)
+            layouts = operation.layouts(source.layout)
+            assert layouts is not None
+        return [Place(source.buffer, layout) for layout in layouts]
+
+    def _may_overwrite(self, node: Node, tensor: str, position: int) -> bool:
+        """Whether `tensor` has a buffer to itself, which nothing else reads from here on."""
+        sharing = [name for name in node.inputs if self.owners.get(name, name) == tensor]
+        is_last_read = self.last_reads[tensor] == position
+        return tensor in self.overwritable and is_last_read and len(sharing) == 1
+
+    def _update_states(self) -> None:
+        moves = []
+        for state, tensor in self.graph.updates.items():
+            source, origins = self.places[tensor], self.origins[state]
+            # States change together, so one that feeds another is set aside first.
+            if source.buffer.kind == "state" and not source.coincides(self.places[state]):
+                source = self._copy(source, internal_place(self.graph, tensor), origins)
+            moves.append((source, self.places[state], origins))
+        for move in moves:
+            self._copy(*move)
+
+    def _copy(self, source: Place, destination: Place, origins: tuple[Origin, ...]) -> Place:
+        if not source.coincides(destination):
+            self.steps.append(Step(ops.Copy(), (source,), (destination,), origins))
+        return destination
+
+
+def _find_last_reads(graph: Graph) -> tuple[dict[str, str], dict[str, float]]:
+    """The tensor that each view looks into, and the last node that reads it or a view of it."""
+    owners: dict[str, str] = {}
+    last_reads: dict[str, float] = {}
+    for position, node in enumerate(graph.nodes):
+        sources = [owners.get(name, name) for name in node.inputs]
+        last_reads.update(dict.fromkeys([*node.inputs, *sources], position))
+        if isinstance(node.operation, ops.View):
+            owners.update(dict.fromkeys(node.outputs, sources[0]))
+    last_reads.update(dict.fromkeys((owners.get(name, name) for name in graph.results), math.inf))
+    return owners, last_reads

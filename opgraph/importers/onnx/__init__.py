@@ -1,0 +1,5 @@
+"""The ONNX importer."""
+
+from opgraph.importers.onnx.importer import load_onnx
+
+__all__ = ["load_onnx"]

@@ -1,0 +1,1 @@
+"""The immutable description of a computation: dims, dtypes, descriptors, nodes and graphs."""

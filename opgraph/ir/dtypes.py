@@ -1,0 +1,114 @@
+"""The supported dtypes, and the one rule for converting a user's values to them."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from opgraph.errors import DTypeError
+
+Array: TypeAlias = np.ndarray[Any, Any]
+DType: TypeAlias = np.dtype[Any]
+DTypeLike: TypeAlias = DType | str | type
+Kind: TypeAlias = Literal["bool", "integer", "float"]
+
+KINDS: dict[str, Kind] = {
+    "bool": "bool",
+    **{f"{sign}int{bits}": "integer" for sign in ("", "u") for bits in (8, 16, 32, 64)},
+    **dict.fromkeys(("float16", "bfloat16", "float32", "float64"), "float"),
+}
+
+BOOL, INT32, INT64 = np.dtype("bool"), np.dtype("int32"), np.dtype("int64")
+FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
+
+
+@functools.cache
+def name_of(dtype: DType) -> str:
+    """`dtype.name`, which numpy rebuilds at every access."""
+    return dtype.name
+
+
+@functools.cache
+def _named(name: str) -> DType:
+    if name == "bfloat16":
+        import ml_dtypes  # slow to import, so only on first use
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)
+
+
+def as_dtype(dtype: DTypeLike) -> DType:
+    try:
+        name = dtype if isinstance(dtype, str) and dtype in KINDS else name_of(np.dtype(dtype))
+    except (TypeError, ValueError):
+        name = repr(dtype)
+    if name not in KINDS or dtype is None:
+        raise DTypeError(f"expected one of the dtypes {', '.join(KINDS)}; found {dtype}")
+    return _named(name)
+
+
+def kind_of(dtype: DType) -> Kind:
+    return KINDS[name_of(dtype)]
+
+
+def is_float(dtype: DType) -> bool:
+    return kind_of(dtype) == "float"
+
+
+def accumulator_of(dtype: DType) -> DType:
+    """The dtype in which sums of `dtype` are kept."""
+    if dtype.itemsize >= 4:
+        return dtype
+    return FLOAT32 if is_float(dtype) else INT32
+
+
+def require_kind(dtype: DType, *kinds: Kind) -> None:
+    if kind_of(dtype) not in kinds:
+        raise DTypeError(f"expected a dtype of kind {' or '.join(kinds)}, found {dtype}")
+
+
+def require_same(*dtypes: DType) -> DType:
+    if any(dtype != dtypes[0] for dtype in dtypes):
+        found = " and ".join(map(str, dtypes))
+        raise DTypeError(f"expected operands of one dtype, found {found}; convert with ops.cast")
+    return dtypes[0]
+
+
+def as_array(value: object) -> Array:
+    if isinstance(value, np.ma.MaskedArray):
+        raise DTypeError("expected a plain array, found a masked one; use its filled() method")
+    try:
+        return np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise DTypeError(f"expected an array of numbers, but numpy says: {error}") from error
+
+
+def convert(value: object, dtype: DType) -> Array:
+    """`value` as an array of `dtype`. Floats may round; nothing truncates, wraps or overflows."""
+    array = as_array(value)
+    if array.dtype == dtype:
+        return array
+    if array.size == 0:
+        return np.empty(array.shape, dtype)
+    found = KINDS.get(name_of(array.dtype))
+    if array.dtype == object and all(isinstance(item, int) for item in array.flat):
+        found = "integer"  # Python integers beyond 64 bits
+    if found is None or (found == "float" and not is_float(dtype)):
+        raise DTypeError(f"expected {dtype} values, found {array.dtype}")
+    if is_float(dtype):
+        with np.errstate(all="ignore"):
+            source = array.astype(FLOAT64) if array.dtype == object else array
+            converted = source.astype(dtype)
+        misfits = np.isinf(converted)
+        if misfits.any():
+            misfits &= np.isfinite(source)
+    else:
+        low, high = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        source = array.view(np.uint8) if found == "bool" else array
+        misfits = np.asarray((source < low) | (source > high))
+        converted = array if misfits.any() else array.astype(dtype)
+    if misfits.any():
+        raise DTypeError(f"expected values that fit {dtype}, found {array[misfits][0]}")
+    return converted

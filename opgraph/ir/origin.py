@@ -1,0 +1,64 @@
+"""Where a node or an input came from, so that an error can point at the user's line."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from types import FrameType, TracebackType
+
+import attrs
+
+from opgraph.errors import OpGraphError
+
+_ORIGINS_SHOWN = 6
+
+
+@attrs.frozen
+class Origin:
+    """`kind` is an operation's name, or "input" or "state". A call with no node has no name."""
+
+    name: str
+    kind: str
+    location: str
+
+    def __str__(self) -> str:
+        if not self.name:
+            return f"{self.kind} at {self.location}"
+        if self.kind in ("input", "state"):
+            return f"{self.kind} {self.name!r} at {self.location}"
+        return f"node {self.name!r} ({self.kind}) at {self.location}"
+
+
+def user_location() -> str:
+    """The file and line of the innermost caller outside opgraph."""
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "opgraph":
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def describe(origins: Sequence[Origin]) -> str:
+    text = ", ".join(map(str, origins[:_ORIGINS_SHOWN]))
+    hidden = len(origins) - _ORIGINS_SHOWN
+    return f"{text} and {hidden} more" if hidden > 0 else text
+
+
+class Blame:
+    """A context in which every OpGraphError gets `origins` put before its message."""
+
+    def __init__(self, *origins: Origin) -> None:
+        self._origins = origins
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if isinstance(error, OpGraphError) and self._origins:
+            error.args = (f"{describe(self._origins)}: {error}",)
+
+
+def blame_call(function: str) -> Blame:
+    """Blame the user's call of `function`, for errors that come before its node exists."""
+    return Blame(Origin("", function, user_location()))

@@ -1,0 +1,129 @@
+"""The model builder."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, overload
+
+from opgraph import ops
+from opgraph.errors import GraphError
+from opgraph.ir import dims, dtypes
+from opgraph.ir.desc import TensorDesc, require_shape
+from opgraph.ir.dims import DimLike, SymbolicDim
+from opgraph.ir.dtypes import DTypeLike
+from opgraph.ir.graph import Graph, as_names
+from opgraph.ir.origin import Blame, Origin, blame_call, user_location
+from opgraph.ops.builder import GraphBuilder
+from opgraph.runtime.device import open_device
+from opgraph.runtime.memory import MemoryManager
+from opgraph.runtime.program import Program
+
+
+class Model:
+    """Declare inputs, combine them with operators and `opgraph.ops`, name the outputs, compile."""
+
+    def __init__(self, name: str = "model") -> None:
+        (self.name,) = as_names([name])
+        self.builder = GraphBuilder(name)
+        self._outputs: dict[str, str] = {}
+        self._updates: dict[str, str] = {}
+
+    def input(self, name: str, shape: Iterable[DimLike], dtype: DTypeLike = "float32") -> ops.Value:
+        """A tensor that each run feeds. A size given as a name may vary between runs."""
+        return self._declare("input", name, shape, dtype)
+
+    def state(self, name: str, shape: Iterable[DimLike], dtype: DTypeLike = "float32") -> ops.Value:
+        """A tensor that the caller keeps between runs. This is its value when a run starts."""
+        return self._declare("state", name, shape, dtype)
+
+    @overload
+    def host_input(self, name: str) -> SymbolicDim: ...
+    @overload
+    def host_input(self, name: str, count: int) -> tuple[SymbolicDim, ...]: ...
+    def host_input(self, name: str, count: int | None = None) -> Any:
+        """A size, or `count` of them, that each run feeds. Each new value makes a new plan."""
+        origin = Origin(name, "input", user_location())
+        with Blame(origin):
+            self.builder.claim(origin)
+        names = (name,) if count is None else tuple(f"{name}_{i}" for i in range(count))
+        self.builder.host_inputs[name] = names
+        return dims.symbol(name) if count is None else tuple(map(dims.symbol, names))
+
+    def constant(
+        self, value: Any, dtype: DTypeLike | None = None, name: str | None = None
+    ) -> ops.Value:
+        """An array, a number or a named size as a tensor. A writable array is copied."""
+        with blame_call("constant"):
+            return self.builder.constant(
+                value, None if dtype is None else dtypes.as_dtype(dtype), name
+            )
+
+    def output(self, name: str, value: ops.Value) -> None:
+        """Return `value` from each run under `name`."""
+        as_names([name])
+        with blame_call(f"output {name!r}"):
+            if name in self._outputs:
+                raise GraphError("expected a new name, but an output already has it")
+            self._outputs[name] = self.builder.own(value).name
+
+    def update(self, state: ops.Value, value: ops.Value) -> None:
+        """Make `value` what `state` holds when a run ends."""
+        with blame_call("update"):
+            name = self.builder.own(state).name
+            if name not in self.builder.states or name in self._updates:
+                raise GraphError(f"expected a state that has no update yet, found {name!r}")
+            dtypes.require_same(state.dtype, self.builder.own(value).dtype)
+            require_shape("a new value", value.shape, state.shape)
+        if value.shape != state.shape:
+            value = ops.broadcast_to(value, state.shape)  # checks the sizes once they are known
+        self._updates[name] = value.name
+
+    @property
+    def inputs(self) -> Mapping[str, TensorDesc]:
+        return {name: self.builder.descs[name] for name in self.builder.inputs}
+
+    @property
+    def outputs(self) -> Mapping[str, TensorDesc]:
+        return {name: self.builder.descs[tensor] for name, tensor in self._outputs.items()}
+
+    @property
+    def graph(self) -> Graph:
+        """The model as it stands. Later changes do not affect the result."""
+        return self.builder.finish(self._outputs, self._updates)
+
+    def to_operation(self) -> ops.GraphOperation:
+        """This model as an operation, to nest in another or to run on a Context."""
+        with blame_call("to_operation"):
+            return ops.GraphOperation.from_graph(self.graph)
+
+    def compile(
+        self,
+        backend: str = "cpu",
+        *,
+        threads: int | None = None,
+        optimize: bool = True,
+        skip: Iterable[str] = (),
+        memory: MemoryManager | None = None,
+        **options: Any,
+    ) -> Program:
+        """Optimise for a backend, such as "cpu" or "ascend:1", and put the weights on it.
+
+        `skip` names passes of `opgraph.PASSES` to leave out, and `optimize=False` leaves out all.
+        `memory` replaces the device's shared pool. Other options go to the backend.
+        """
+        with blame_call("compile"):
+            if not self._outputs and not self._updates:
+                raise GraphError(f"expected {self.name!r} to have an output; call model.output()")
+            device = open_device(backend, threads=threads, **options)
+        return Program(self.graph, device, memory, skip, optimize)
+
+    def _declare(self, kind: str, name: str, shape: Any, dtype: Any) -> ops.Value:
+        origin = Origin(name, kind, user_location())
+        with Blame(origin):
+            return self.builder.declare(origin, TensorDesc(shape, dtype))
+
+    def __str__(self) -> str:
+        return str(self.graph)
+
+    def __repr__(self) -> str:
+        return f"<Model {self.name}: {self.inputs} -> {self.outputs}>"

@@ -1,0 +1,88 @@
+"""The operations that the compiler makes by fusing others. They name no backend."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+
+from opgraph.ir.desc import TensorDesc
+from opgraph.ops.linalg import Matmul
+from opgraph.ops.operation import Operation
+from opgraph.ops.reductions import Reduction
+from opgraph.ops.value import Value
+
+
+@attrs.frozen
+class Instruction:
+    """An element-wise operation or a row-wise reduction, on values given by their numbers."""
+
+    operation: Operation
+    arguments: tuple[int, ...]
+
+
+@attrs.frozen(cache_hash=True)
+class Fused(Operation):
+    """A straight-line program over one shape, in which a reduction leaves a last axis of size 1.
+
+    Values are numbered: first the inputs, then one per instruction. Each is rounded to its dtype,
+    so fusing changes no result.
+    """
+
+    instructions: tuple[Instruction, ...]
+    results: tuple[int, ...]
+
+    @classmethod
+    def of(cls, operation: Operation, input_count: int) -> Fused:
+        """The program with `operation` as its only instruction."""
+        return cls((Instruction(operation, tuple(range(input_count))),), (input_count,))
+
+    @property
+    def reduces(self) -> bool:
+        return any(isinstance(step.operation, Reduction) for step in self.instructions)
+
+    def value_descs(self, inputs: Sequence[TensorDesc]) -> list[TensorDesc]:
+        """The descriptor of every numbered value."""
+        descs = list(inputs)
+        for step in self.instructions:
+            descs += step.operation.output_descs(*(descs[number] for number in step.arguments))
+        return descs
+
+    def output_descs(self, *inputs: TensorDesc) -> list[TensorDesc]:
+        descs = self.value_descs(inputs)
+        return [descs[number] for number in self.results]
+
+    def decompose(self, *inputs: Value) -> list[Value]:
+        values = list(inputs)
+        for step in self.instructions:
+            values.append(step.operation(*(values[number] for number in step.arguments)))
+        return [values[number] for number in self.results]
+
+    def __str__(self) -> str:
+        return f"fused<{' '.join(step.operation.name for step in self.instructions)}>"
+
+
+@attrs.frozen(cache_hash=True)
+class FusedMatmul(Operation):
+    """A product of the first two inputs, which then stands as input `slot` of `epilogue`.
+
+    The other inputs fill the epilogue's other places. The epilogue holds no reduction.
+    """
+
+    matmul: Matmul
+    epilogue: Fused
+    slot: int
+
+    def epilogue_inputs(self, product: Any, others: Sequence[Any]) -> list[Any]:
+        return [*others[: self.slot], product, *others[self.slot :]]
+
+    def output_descs(self, a: TensorDesc, b: TensorDesc, *others: TensorDesc) -> list[TensorDesc]:
+        (product,) = self.matmul.output_descs(a, b)
+        return self.epilogue.output_descs(*self.epilogue_inputs(product, others))
+
+    def decompose(self, a: Value, b: Value, *others: Value) -> list[Value]:
+        return self.epilogue.decompose(*self.epilogue_inputs(self.matmul(a, b), others))
+
+    def __str__(self) -> str:
+        return f"{self.matmul}+{self.epilogue}"

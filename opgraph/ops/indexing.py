@@ -1,0 +1,185 @@
+"""Operations that move elements by index, join tensors, or turn sizes into data."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
+
+import attrs
+import numpy as np
+
+from opgraph.errors import ExecutionError, ShapeError
+from opgraph.ir import dims, dtypes
+from opgraph.ir.desc import TensorDesc, normalize_axis, require_broadcasts_to, require_shape
+from opgraph.ir.dims import Dim, Shape, SymbolicDim
+from opgraph.ir.dtypes import Array, DType
+from opgraph.ir.layout import Layout
+from opgraph.ir.origin import blame_call
+from opgraph.ops import views
+from opgraph.ops.builder import natural_dtype
+from opgraph.ops.operation import Operation, SameType
+from opgraph.ops.value import Value
+
+
+def index_error(index: int, size: int) -> ExecutionError:
+    return ExecutionError(f"index out of range: expected one in [{-size}, {size}), found {index}")
+
+
+@attrs.frozen
+class Indexed(Operation):
+    """Takes data, then indices along `axis`. Negative ones count from the end."""
+
+    axis: int = 0
+
+    def constant_dtype(self, position: int, value: Any, peers: Sequence[DType | None]) -> DType:
+        if position == 1:
+            return dtypes.INT64
+        return natural_dtype(value) if peers[0] is None else peers[0]
+
+    def selected_shape(self, data: TensorDesc, indices: TensorDesc) -> Shape:
+        dtypes.require_kind(indices.dtype, "integer")
+        axis = normalize_axis(self.axis, data.rank)
+        return (*data.shape[:axis], *indices.shape, *data.shape[axis + 1 :])
+
+    def numpy_index(self, data: Array, indices: Array) -> tuple[Any, ...]:
+        size = data.shape[self.axis]
+        outside = indices[(indices < -size) | (indices >= size)]
+        if outside.size:
+            raise index_error(outside[0], size)
+        return (slice(None),) * (self.axis % data.ndim) + (indices.astype(np.intp),)
+
+
+class Gather(Indexed):
+    """numpy's `take`. An index out of range is an error."""
+
+    def output_descs(self, data: TensorDesc, indices: TensorDesc) -> list[TensorDesc]:
+        return [TensorDesc(self.selected_shape(data, indices), data.dtype)]
+
+    def reference(self, data: Array, indices: Array) -> Array:
+        return np.asarray(data[self.numpy_index(data, indices)])
+
+
+class Scatter(Indexed):
+    """The data with `updates` at the places that Gather would read. The last duplicate wins."""
+
+    overwrites: ClassVar[int | None] = 0
+
+    def output_descs(
+        self, data: TensorDesc, indices: TensorDesc, updates: TensorDesc
+    ) -> list[TensorDesc]:
+        dtypes.require_same(data.dtype, updates.dtype)
+        require_broadcasts_to("an update", updates.shape, self.selected_shape(data, indices))
+        return [data]
+
+    def reference(self, data: Array, indices: Array, updates: Array) -> Array:
+        result = data.copy()
+        result[self.numpy_index(data, indices)] = updates
+        return result
+
+
+@attrs.frozen
+class Concat(SameType):
+    """Join tensors along `axis`. Producers write straight into the result where they can."""
+
+    axis: int = 0
+
+    def output_descs(self, *descs: TensorDesc) -> list[TensorDesc]:
+        shape = descs[0].shape
+        axis = normalize_axis(self.axis, len(shape))
+        for desc in descs:
+            own = desc.shape[axis] if desc.rank == len(shape) else shape[axis]
+            require_shape("a part", desc.shape, (*shape[:axis], own, *shape[axis + 1 :]))
+        total = sum(desc.shape[axis] for desc in descs)
+        return [TensorDesc((*shape[:axis], total, *shape[axis + 1 :]), self.common_dtype(descs))]
+
+    def parts(self, whole: Layout, shapes: Sequence[Shape]) -> list[Layout]:
+        """Where each input lies inside the result."""
+        axis = self.axis % len(whole.shape)
+        starts = itertools.accumulate((0, *(shape[axis] for shape in shapes[:-1])))
+        return [
+            attrs.evolve(whole.sliced(axis, start, shape[axis]), shape=shape)
+            for start, shape in zip(starts, shapes, strict=True)
+        ]
+
+    def reference(self, first: Array, *others: Array) -> Array:
+        return np.concatenate((first, *others), self.axis)
+
+
+def _as_sizes(sizes: Dim | Iterable[Dim]) -> Dim | Shape:
+    return dims.as_dims(sizes) if isinstance(sizes, Iterable) else sizes
+
+
+@attrs.frozen
+class Sizes(Operation):
+    """One size, or a vector of them, as data. It is computed once per plan."""
+
+    sizes: Dim | Shape = attrs.field(converter=_as_sizes)
+    dtype: DType = attrs.field(converter=dtypes.as_dtype, default="int64")
+
+    def output_descs(self) -> list[TensorDesc]:
+        return [TensorDesc([len(self.sizes)] if isinstance(self.sizes, tuple) else [], self.dtype)]
+
+    def reference(self) -> Array:
+        return dtypes.convert(self.sizes, self.dtype)
+
+
+def gather(data: Any, indices: Any, axis: int = 0) -> Value:
+    """The entries of `data` at `indices` along `axis`; see Gather."""
+    result: Value = Gather(axis)(data, indices)
+    return result
+
+
+def scatter(data: Any, indices: Any, updates: Any, axis: int = 0) -> Value:
+    """`data` with `updates` at `indices` along `axis`; in place if `data` is not read later."""
+    result: Value = Scatter(axis)(data, indices, updates)
+    return result
+
+
+def concat(parts: Iterable[Any], axis: int = 0) -> Value:
+    """`parts` joined along `axis`."""
+    result: Value = Concat(axis)(*parts)
+    return result
+
+
+def subscript(x: Value, index: Any) -> Value:
+    """`x[index]` for integers, slices, None and an ellipsis, or slices with one integer array."""
+    items = list(index) if isinstance(index, tuple) else [index]
+    with blame_call("indexing"):
+        _check_subscript(x, items)
+    axis = 0
+    unnamed = x.ndim - sum(item is not None and item is not ... for item in items)
+    for item in items:
+        if item is ...:
+            axis += unnamed
+        elif item is None:
+            x, axis = views.expand_dims(x, axis), axis + 1
+        elif isinstance(item, slice):
+            if any(part is not None for part in (item.start, item.stop, item.step)):
+                step = 1 if item.step is None else item.step
+                x = views.slice(x, item.start, item.stop, step, axis)
+            axis += 1
+        elif _is_position(item):
+            x = views.Select(axis, item)(x)
+        else:
+            rank, x = x.ndim, gather(x, item, axis)
+            axis += x.ndim - rank + 1
+    return x
+
+
+def _is_position(item: object) -> bool:
+    return isinstance(item, int | np.integer | SymbolicDim) and not isinstance(item, bool)
+
+
+def _check_subscript(x: Value, items: Sequence[Any]) -> None:
+    named = [item for item in items if item is not None and item is not ...]
+    if len(named) > x.ndim or sum(item is ... for item in items) > 1:
+        raise ShapeError(f"expected an index for at most {x.ndim} axes, found {len(named)}")
+    selectors = [item for item in named if not isinstance(item, slice)]
+    arrays = [item for item in selectors if not _is_position(item)]
+    # numpy moves axes around in these cases; refusing beats a silently different result.
+    if arrays and len(selectors) > 1:
+        raise ShapeError("expected only slices beside an index array; index in two steps")
+    for item in arrays:
+        if not isinstance(item, Value) and np.size(item):
+            dtypes.require_kind(natural_dtype(item), "integer")

@@ -1,0 +1,1 @@
+"""Programs, plans, devices and memory: everything that touches cffi."""

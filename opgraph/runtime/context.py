@@ -1,0 +1,130 @@
+"""ATB's Context: a device and its stream, on which operations are set up and executed."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Sequence
+from typing import Any, Self
+
+import attrs
+
+from opgraph import ops
+from opgraph.errors import ArgumentError, PoolError
+from opgraph.ir import dtypes
+from opgraph.ir.desc import TensorDesc
+from opgraph.ir.dtypes import DTypeLike
+from opgraph.ir.origin import blame_call
+from opgraph.ops.builder import natural_dtype, trace
+from opgraph.runtime.call import Call
+from opgraph.runtime.device import Device, open_device
+from opgraph.runtime.memory import MemoryManager, memory_for
+from opgraph.runtime.program import Program
+from opgraph.runtime.runner import CACHED_PLANS, Runner
+from opgraph.runtime.tensor import Tensor, VariantPack, new_array
+
+
+@attrs.frozen
+class _Request:
+    """An operation and the descriptors to compile it for: a key for the cache of programs."""
+
+    key: Hashable
+    descs: tuple[TensorDesc, ...]
+    operation: ops.Operation = attrs.field(eq=False)
+
+
+class Context:
+    """For one thread at a time. Leaving a `with` block waits for its work and drops its caches."""
+
+    def __init__(
+        self,
+        backend: str = "cpu",
+        *,
+        threads: int | None = None,
+        memory: MemoryManager | None = None,
+        **options: Any,
+    ) -> None:
+        self.device = open_device(backend, threads=threads, **options)
+        self.memory = memory_for(self.device, memory)
+        self._runner = Runner(self.device)
+        self._programs = functools.lru_cache(CACHED_PLANS)(
+            functools.partial(_compile, self.device, self.memory)
+        )
+
+    def empty(self, desc: TensorDesc) -> Tensor:
+        """An uninitialised tensor on this device."""
+        return Tensor(new_array(desc.static_shape, desc.dtype))
+
+    def tensor(self, data: Any, dtype: DTypeLike | None = None) -> Tensor:
+        """A copy of `data` on this device."""
+        with blame_call("tensor"):
+            dtype = natural_dtype(data) if dtype is None else dtypes.as_dtype(dtype)
+            return Tensor(dtypes.convert(data, dtype).copy())
+
+    def setup(self, operation: ops.Operation, pack: VariantPack) -> int:
+        call = self._call(operation, pack.in_tensors, pack.out_tensors)
+        return call.plan.arena_bytes
+
+    def execute(self, operation: ops.Operation, pack: VariantPack, workspace: Any) -> None:
+        self._run(operation, self._call(operation, pack.in_tensors, pack.out_tensors), workspace)
+
+    def forward(self, operation: ops.Operation, inputs: Sequence[Any]) -> list[Tensor]:
+        outputs = self._run(operation, self._call(operation, inputs, None), None)
+        return [Tensor(array) for array in outputs.values()]
+
+    def synchronize(self) -> None:
+        """Wait for all work queued on this context's stream."""
+        self._runner.stream.synchronize()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.synchronize()
+        self._programs.cache_clear()
+        self._runner = Runner(self.device)
+
+    def _call(
+        self, operation: ops.Operation, inputs: Sequence[Any], outputs: Sequence[Any] | None
+    ) -> Call:
+        with blame_call(operation.name):
+            operation.check_arity(len(inputs))
+            source = operation.source if isinstance(operation, ops.GraphOperation) else None
+            if source:  # one program serves all its shapes, so its weights are packed once
+                descs = source.descs_of(source.inputs)
+            else:
+                descs = tuple(
+                    TensorDesc(dtypes.as_array(x).shape, natural_dtype(x)) for x in inputs
+                )
+        program = self._programs(_Request(operation.key, descs, operation))
+        if outputs is not None and len(outputs) != len(program.outputs):
+            with blame_call(operation.name):
+                count = len(program.outputs)
+                raise ArgumentError(f"expected {count} output tensor(s), found {len(outputs)}")
+        feeds = dict(zip(program.inputs, inputs, strict=True))
+        return program.call(feeds, dict(zip(program.outputs, outputs or (), strict=False)), None)
+
+    def _run(self, operation: ops.Operation, call: Call, workspace: Any) -> dict[str, Any]:
+        if workspace is None or not call.plan.arena_bytes:
+            execution = self._runner.with_arena(call.plan)
+        else:
+            execution = self._runner.execution(call.plan)
+            with blame_call(operation.name):
+                execution.use_arena(self._checked_workspace(workspace, call.plan.arena_bytes))
+        call.attach(execution)
+        execution.run()
+        return call.finish()
+
+    def _checked_workspace(self, workspace: Any, needed: int) -> int:
+        if not isinstance(workspace, int):
+            found = type(workspace).__name__
+            raise ArgumentError(f"expected a pointer from get_block_ptr, or None, found {found}")
+        available = self.memory.bytes_at(workspace)
+        if available < needed:
+            raise PoolError(f"expected a workspace of {needed} bytes, found {available}")
+        if workspace % self.device.alignment:
+            raise PoolError(f"expected a workspace aligned to {self.device.alignment} bytes")
+        return workspace
+
+
+def _compile(device: Device, memory: MemoryManager, request: _Request) -> Program:
+    return Program(trace(request.operation, request.descs), device, memory)

@@ -1,0 +1,224 @@
+"""The block manager: a thread-safe pool of one device's memory."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Iterator
+
+import attrs
+
+from opgraph.compiler.free_list import FreeList, round_up
+from opgraph.errors import ArgumentError, OutOfMemoryError, PoolError
+from opgraph.ir.origin import blame_call
+from opgraph.runtime import abi
+from opgraph.runtime.device import Device, open_device
+
+_SEGMENT_UNIT = 2 << 20  # a huge page
+_managers: weakref.WeakSet[MemoryManager] = weakref.WeakSet()
+
+
+@attrs.frozen
+class MemoryStats:
+    """Sizes are in bytes, and include alignment and padding."""
+
+    used: int
+    peak_used: int
+    reserved: int
+    """Held from the device, whether in use or not."""
+    largest_free: int
+    limit: int | None
+    blocks: int
+    segments: int
+    block_allocations: int
+    device_allocations: int
+
+
+@attrs.define(eq=False)
+class _Segment:
+    address: int
+    size: int
+    blocks: int = 0
+    free: FreeList = attrs.field(factory=FreeList)
+
+
+@attrs.frozen
+class _Block:
+    segment: _Segment
+    address: int
+    size: int
+    requested: int
+
+
+class MemoryManager:
+    """Cuts blocks from segments of device memory, merges freed ones, and grows up to `limit`.
+
+    A block's id is never used again, so a stale id is always an error.
+    """
+
+    def __init__(self, backend: str = "cpu", limit: int | None = None) -> None:
+        self.device = open_device(backend)
+        self.limit = limit if limit is None else _byte_count(limit, "a limit")
+        self._lock = threading.Lock()
+        self._segments: list[_Segment] = []
+        self._blocks: dict[int, _Block] = {}
+        self._abandoned: deque[int] = deque()
+        self._allocations = self._device_allocations = self._used = self._peak_used = 0
+        abi.on_collect(self, _release_all, self.device, self._segments)
+        _managers.add(self)
+
+    def allocate_block(self, size: int) -> int:
+        """Reserve `size` bytes, and return the block's id."""
+        with blame_call("allocate_block"):
+            return self._allocate(size)
+
+    def free_block(self, block_id: int) -> None:
+        with blame_call("free_block"), self._locked():
+            self._free(block_id)
+
+    def get_block_ptr(self, block_id: int) -> int:
+        """The block's address on the device."""
+        with blame_call("get_block_ptr"), self._locked():
+            return self._find(block_id).address
+
+    def stats(self) -> MemoryStats:
+        with self._locked():
+            return MemoryStats(
+                used=self._used,
+                peak_used=self._peak_used,
+                reserved=self._reserved,
+                largest_free=max((segment.free.largest for segment in self._segments), default=0),
+                limit=self.limit,
+                blocks=len(self._blocks),
+                segments=len(self._segments),
+                block_allocations=self._allocations,
+                device_allocations=self._device_allocations,
+            )
+
+    def trim(self) -> int:
+        """Give every unused segment back to the device. Returns their bytes."""
+        with self._locked():
+            return self._trim()
+
+    def bytes_at(self, address: int) -> int:
+        """How many bytes of a live block lie at and after `address`."""
+        with self._locked():
+            for block in self._blocks.values():
+                if block.address <= address < block.address + block.size:
+                    return max(0, block.address + block.requested - address)
+        raise PoolError(f"expected a pointer into a live block, found {address:#x}; was it freed?")
+
+    def lease(self, size: int) -> Lease:
+        """A block that frees itself when the returned object is dropped."""
+        block_id = self._allocate(size)
+        lease = Lease(self, self._blocks[block_id].address, size)
+        # The collector may run while this thread holds the lock, so it only leaves a note.
+        abi.on_collect(lease, self._abandoned.append, block_id)
+        return lease
+
+    @property
+    def _reserved(self) -> int:
+        return sum(segment.size for segment in self._segments)
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        with self._lock:
+            while self._abandoned:
+                self._free(self._abandoned.popleft())
+            yield
+
+    def _allocate(self, requested: int) -> int:
+        requested = _byte_count(requested, "a size")
+        size = round_up(max(requested + self.device.padding, 1), self.device.alignment)
+        with self._locked():
+            fitting = [segment for segment in self._segments if segment.free.largest >= size]
+            segment = min(fitting, key=lambda s: s.size) if fitting else self._grow(size)
+            address = segment.free.take(size)
+            assert address is not None
+            segment.blocks += 1
+            self._allocations += 1
+            self._used += size
+            self._peak_used = max(self._peak_used, self._used)
+            self._blocks[self._allocations] = _Block(segment, address, size, requested)
+            return self._allocations
+
+    def _grow(self, size: int) -> _Segment:
+        self._trim()  # they are all too small, and keeping them would add up every past size
+        total = self.device.memory_info()[1]
+        ceiling = total if self.limit is None else min(self.limit, total)
+        room = (ceiling - self._reserved) // self.device.alignment * self.device.alignment
+        if size > room:
+            bound = "the device's memory" if ceiling == total else "the pool's limit"
+            raise OutOfMemoryError(
+                f"{self.device.name}: expected room for {size} bytes, found {self._used} in use "
+                f"and {self._reserved} reserved, and {bound} is {ceiling}"
+            )
+        size = min(round_up(size, _SEGMENT_UNIT), room)
+        segment = _Segment(self.device.allocate(size), size)
+        segment.free.give(segment.address, size)
+        self._segments.append(segment)
+        self._device_allocations += 1
+        return segment
+
+    def _find(self, block_id: int) -> _Block:
+        is_number = hasattr(block_id, "__index__")
+        if is_number and block_id in self._blocks:
+            return self._blocks[block_id]
+        state = "was freed" if is_number and 0 < block_id <= self._allocations else "never existed"
+        raise PoolError(f"expected the id of a live block, found {block_id!r}, which {state}")
+
+    def _free(self, block_id: int) -> None:
+        block = self._find(block_id)
+        del self._blocks[block_id]
+        block.segment.free.give(block.address, block.size)
+        block.segment.blocks -= 1
+        self._used -= block.size
+
+    def _trim(self) -> int:
+        unused = [segment for segment in self._segments if not segment.blocks]
+        self._segments[:] = [segment for segment in self._segments if segment.blocks]
+        _release_all(self.device, unused)
+        return sum(segment.size for segment in unused)
+
+
+@attrs.frozen(eq=False)
+class Lease:
+    memory: MemoryManager
+    address: int
+    size: int
+
+
+def memory_for(device: Device, memory: MemoryManager | None) -> MemoryManager:
+    """`memory`, or by default the one pool that all programs on `device` share."""
+    if memory is None:
+        return _shared_memory(device.name)
+    if not isinstance(memory, MemoryManager) or memory.device.name != device.name:
+        raise ArgumentError(f"expected a MemoryManager of {device.name}, found {memory!r}")
+    return memory
+
+
+_shared_memory = functools.cache(MemoryManager)
+
+
+def _byte_count(value: int, what: str) -> int:
+    if not hasattr(value, "__index__") or value < 0:
+        raise ArgumentError(f"expected {what} of 0 or more whole bytes, found {value!r}")
+    return operator.index(value)
+
+
+def _release_all(device: Device, segments: list[_Segment]) -> None:
+    for segment in segments:
+        device.release(segment.address, segment.size)
+
+
+def _unlock_after_fork() -> None:
+    for manager in _managers:
+        manager._lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_unlock_after_fork)

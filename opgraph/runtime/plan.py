@@ -1,0 +1,179 @@
+"""A program made concrete for one set of input shapes: kernels set up, the arena laid out."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+from opgraph.compiler.checker import Access, check_arena
+from opgraph.compiler.free_list import round_up
+from opgraph.compiler.placement import Buffer, Place
+from opgraph.compiler.planner import Lifetime, plan_arena
+from opgraph.ir.desc import TensorDesc, format_shape
+from opgraph.ir.dims import Bindings
+from opgraph.ir.dtypes import DType
+from opgraph.ir.graph import Node
+from opgraph.ir.origin import Blame, Origin
+from opgraph.ops.reference import evaluate_operation
+from opgraph.runtime import abi
+from opgraph.runtime._native import ffi, lib
+from opgraph.runtime.device import Kernel
+from opgraph.runtime.lowering import KernelChoice, Launch, LoweredProgram
+from opgraph.runtime.tensor import byte_range
+from opgraph.runtime.weights import Weights
+
+
+class Plan:
+    """Immutable, and shared by all callers. `print(plan)` lists its steps."""
+
+    def __init__(self, program: LoweredProgram, bindings: Bindings) -> None:
+        self.program, self.bindings = program, bindings
+        for guard in program.guards:
+            guard.check(bindings)
+        self.launches = [launch for launch in program.launches if self._has_work(launch)]
+        kernels: dict[KernelChoice | None, Kernel | None] = {None: None}
+        for launch in self.launches:
+            if launch.choice not in kernels:
+                kernels[launch.choice] = self._set_up(launch)
+        self.kernels = [kernels[launch.choice] for launch in self.launches]
+        sizes = {buffer: self._evaluate(node) for buffer, node in program.schedule.sizes.items()}
+        self._sizes = Weights(program.memory, sizes)
+        self._offsets, self.arena_bytes = self._lay_out_arena()
+
+        external = program.schedule.external
+        self.arrays = [(bindings.numbers(b.desc.shape), b.desc.dtype) for b in external]
+        """The shape and dtype of each input, output and state."""
+        self.input_count = len(program.graph.inputs)
+        self.outputs = self.arrays[self.input_count :][: len(program.graph.outputs)]
+        self._slots = {buffer: lib.OG_FIRST_ARRAY_SLOT + i for i, buffer in enumerate(external)}
+        self.addresses = [self._addresses(index) for index in range(len(self.launches))]
+        """For each step, the (slot, byte offset) of each operand and of the workspace."""
+        self.host_steps = [index for index, kernel in enumerate(self.kernels) if kernel is None]
+        self._encode()
+
+    @property
+    def steps(self) -> list[str]:
+        """What each step runs."""
+        return [str(launch.step.operation) for launch in self.launches]
+
+    def check(self) -> int:
+        """Verify that nothing in the arena overlaps. Returns the most bytes alive at one time."""
+        return check_arena(list(self._accesses()), self.arena_bytes)
+
+    def geometry(self, place: Place) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """An operand's shape and strides."""
+        return self.bindings.numbers(place.layout.shape), self.bindings.numbers(
+            place.layout.strides
+        )
+
+    def largest_user(self) -> tuple[Origin, ...]:
+        """The nodes of the step that needs the most of the arena."""
+        largest = max(self._accesses(), key=lambda access: access.end - access.start, default=None)
+        return self.launches[largest.step].step.origins if largest else ()
+
+    def _has_work(self, launch: Launch) -> bool:
+        return any(0 not in self.bindings.numbers(p.layout.shape) for p in launch.step.outputs)
+
+    def _evaluate(self, node: Node) -> tuple[Any, None]:
+        with Blame(*node.origins):
+            return evaluate_operation(node.operation.substitute(self.bindings), ())[0], None
+
+    def _set_up(self, launch: Launch) -> Kernel:
+        assert launch.choice is not None
+        descs = []
+        with Blame(*launch.step.origins):
+            for place in launch.places:
+                shape, strides = self.geometry(place)
+                dtype = TensorDesc(shape, place.buffer.desc.dtype).dtype  # refuses absurd sizes
+                descs.append((abi.dtype_code(dtype), len(shape), shape, strides))
+            input_count = len(descs) - len(launch.step.outputs)
+            name, attributes = launch.choice.call.name, launch.choice.attributes
+            return Kernel(self.program.device, name, attributes, descs, input_count)
+
+    def _lay_out_arena(self) -> tuple[dict[Hashable, int], int]:
+        """The offset of each internal buffer, and of each step's workspace under its number."""
+        device = self.program.device
+        lifetimes: dict[Hashable, Lifetime] = {}
+
+        def use(owner: Hashable, size: int, step: int) -> None:
+            reserved = round_up(size + device.padding, device.alignment)
+            lifetimes[owner] = Lifetime(reserved, step, step)
+
+        for index, (launch, kernel) in enumerate(zip(self.launches, self.kernels, strict=True)):
+            for buffer in (place.buffer for place in launch.places):
+                if known := lifetimes.get(buffer):
+                    lifetimes[buffer] = Lifetime(known.size, known.first, index)
+                elif buffer.kind == "internal":
+                    use(buffer, _byte_count(*self._concrete(buffer)), index)
+            if kernel and kernel.workspace_bytes:
+                use(index, kernel.workspace_bytes, index)
+        arena = plan_arena(list(lifetimes.values()))
+        return dict(zip(lifetimes, arena.offsets, strict=True)), arena.size
+
+    def _concrete(self, buffer: Buffer) -> tuple[tuple[int, ...], DType]:
+        return self.bindings.numbers(buffer.desc.shape), buffer.desc.dtype
+
+    def _addresses(self, index: int) -> list[tuple[int, int]]:
+        launch = self.launches[index]
+        addresses = []
+        for place, packing in zip(launch.places, launch.packings, strict=True):
+            buffer = place.buffer
+            if buffer.kind == "internal":
+                slot, base = lib.OG_ARENA_SLOT, self._offsets[buffer]
+            elif buffer.kind == "constant":
+                slot, base = lib.OG_ABSOLUTE_SLOT, self.program.weights.addresses[buffer, packing]
+            elif buffer.kind == "sizes":
+                slot, base = lib.OG_ABSOLUTE_SLOT, self._sizes.addresses[buffer]
+            else:
+                slot, base = self._slots[buffer], 0
+            offset = self.bindings.number(place.layout.offset) * buffer.desc.dtype.itemsize
+            addresses.append((slot, base + offset))
+        return [*addresses, (lib.OG_ARENA_SLOT, self._offsets.get(index, 0))]
+
+    def _encode(self) -> None:
+        counts = [len(addresses) for addresses in self.addresses]
+        natives = [kernel.native if kernel else ffi.NULL for kernel in self.kernels]
+        steps = zip(natives, itertools.accumulate([0, *counts]), counts, strict=False)
+        self.native_steps = ffi.new("og_step[]", list(steps))
+        self.native_addresses = ffi.new("og_address[]", list(itertools.chain(*self.addresses)))
+        specs = [(dt.num, len(shape), _byte_count(shape, dt), shape) for shape, dt in self.arrays]
+        self.native_arrays = ffi.new("og_array_spec[]", specs)
+
+    def _accesses(self) -> Iterator[Access]:
+        for index, (launch, kernel) in enumerate(zip(self.launches, self.kernels, strict=True)):
+            *operands, (_, workspace) = self.addresses[index]
+            for place, (slot, offset) in zip(launch.places, operands, strict=True):
+                start, end = byte_range(*self.geometry(place), place.buffer.desc.dtype.itemsize)
+                if slot == lib.OG_ARENA_SLOT and start < end:
+                    yield Access(
+                        place.buffer, place.buffer.name, index, offset + start, offset + end
+                    )
+            if kernel and kernel.workspace_bytes:
+                yield Access(
+                    index, "workspace", index, workspace, workspace + kernel.workspace_bytes
+                )
+
+    def __str__(self) -> str:
+        def show(places: Sequence[Place]) -> str:
+            return ", ".join(
+                place.buffer.name
+                + format_shape(self.geometry(place)[0])
+                + (f"@{self._offsets[place.buffer]}" if place.buffer in self._offsets else "")
+                for place in places
+            )
+
+        sizes = "".join(f" {name}={size}" for name, size in self.bindings.sizes.items())
+        name, count = self.program.graph.name, len(self.launches)
+        lines = [f"plan {name}{sizes}: {count} step(s), arena {self.arena_bytes} bytes"]
+        for index, (launch, kernel) in enumerate(zip(self.launches, self.kernels, strict=True)):
+            step = launch.step
+            note = f"workspace {kernel.workspace_bytes}" if kernel else "in numpy"
+            call = f"{step.operation}({show(step.inputs)})"
+            lines.append(f"  {index}: {show(step.outputs)} = {call}  # {note}")
+        return "\n".join(lines)
+
+
+def _byte_count(shape: tuple[int, ...], dtype: DType) -> int:
+    return math.prod(shape) * dtype.itemsize

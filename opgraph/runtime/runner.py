@@ -1,0 +1,39 @@
+"""What one concurrent caller needs: a stream, bound kernels, and an arena for all shapes."""
+
+from __future__ import annotations
+
+import functools
+
+from opgraph.errors import OutOfMemoryError
+from opgraph.ir.origin import Blame
+from opgraph.runtime.device import Device, Stream
+from opgraph.runtime.execution import Execution
+from opgraph.runtime.memory import Lease
+from opgraph.runtime.plan import Plan
+
+CACHED_PLANS = 128
+
+
+class Runner:
+    def __init__(self, device: Device) -> None:
+        self.stream = Stream(device)
+        self.recent: Execution | None = None
+        """The last execution, while it is ready to run again as it is."""
+        self._arena: Lease | None = None
+        self.execution = functools.lru_cache(CACHED_PLANS)(
+            functools.partial(Execution, stream=self.stream)
+        )
+
+    def with_arena(self, plan: Plan) -> Execution:
+        """The plan's execution, on this runner's arena, which grows if it must."""
+        self.recent = None
+        if plan.arena_bytes > (self._arena.size if self._arena else 0):
+            self._arena = None
+            try:
+                self._arena = plan.program.memory.lease(plan.arena_bytes)
+            except OutOfMemoryError:
+                with Blame(*plan.largest_user()):
+                    raise
+        execution = self.execution(plan)
+        execution.use_arena(self._arena.address if self._arena else 0)
+        return execution

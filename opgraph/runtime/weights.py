@@ -1,0 +1,53 @@
+"""Putting constants where kernels can read them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from typing import Generic, TypeVar
+
+from opgraph.compiler.free_list import round_up
+from opgraph.ir.desc import TensorDesc
+from opgraph.ir.dims import Bindings
+from opgraph.ir.dtypes import Array
+from opgraph.runtime.backend import Packing
+from opgraph.runtime.memory import MemoryManager
+from opgraph.runtime.tensor import dense_array_at
+
+_SMALLEST_SHARED_BYTES = 1 << 16
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+class Weights(Generic[Key]):
+    """One block holds them in order of use. A large unpacked array is used where it lies."""
+
+    def __init__(
+        self, memory: MemoryManager, arrays: Mapping[Key, tuple[Array, Packing | None]]
+    ) -> None:
+        self.addresses: dict[Key, int] = {}
+        self._shared: list[Array] = []
+        stored: dict[Key, tuple[int, TensorDesc]] = {}
+        size = 0
+        for key, (array, packing) in arrays.items():
+            is_usable = array.flags.c_contiguous and array.flags.aligned
+            if packing is None and is_usable and array.nbytes >= _SMALLEST_SHARED_BYTES:
+                self.addresses[key] = array.ctypes.data
+                self._shared.append(array)
+                continue
+            desc = TensorDesc.of(array)
+            desc = packing.packed_desc(desc) if packing else desc
+            stored[key] = size, desc
+            padded = Bindings({}).number(desc.nbytes) + memory.device.padding
+            size += round_up(padded, memory.device.alignment)
+        self.nbytes = size + sum(array.nbytes for array in self._shared)
+        if not stored:
+            return
+        self._lease = memory.lease(size)
+        for key, (offset, desc) in stored.items():
+            array, packing = arrays[key]
+            self.addresses[key] = self._lease.address + offset
+            destination = dense_array_at(self.addresses[key], desc)
+            if packing:
+                packing.pack(array, destination)
+            else:
+                destination[...] = array

@@ -1,0 +1,74 @@
+"""Builds the C halves. Everything else is in pyproject.toml."""
+
+import os
+import platform
+import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import cffi
+import numpy
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+HEADERS = [str(path) for path in Path("csrc").rglob("*.h")]
+WARNINGS = ["-Wall", "-Wextra", *(["-Werror"] if os.environ.get("OPGRAPH_WERROR") else [])]
+# Without contraction, an element's bits cannot depend on how the compiler shaped its loop.
+ARITHMETIC = ["-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fwrapv"]
+KERNEL_FLAGS = ["-std=c11", "-O3", "-g0", "-fvisibility=hidden", "-fno-strict-aliasing", "-pthread"]
+
+ISA_FLAGS: dict[str, list[str]] = {"baseline": []}
+if platform.machine() == "x86_64":
+    ISA_FLAGS["avx2"] = ["-mavx2", "-mfma", "-mf16c"]
+    ISA_FLAGS["avx512"] = [*ISA_FLAGS["avx2"], *(f"-mavx512{x}" for x in ("f", "dq", "bw", "vl"))]
+
+EXECUTOR = Extension(
+    "opgraph.runtime._native",
+    ["csrc/runtime/executor.c", "csrc/runtime/arrays.c"],
+    include_dirs=["csrc/include", "csrc/runtime", numpy.get_include()],
+    depends=HEADERS,
+    extra_compile_args=WARNINGS,
+    libraries=["dl"],
+)
+CPU_KERNELS = Extension(
+    "opgraph_cpu._kernels",
+    sorted(map(str, Path("csrc/cpu").glob("*.c"))),
+    include_dirs=["csrc/include"],
+    depends=[*HEADERS, "csrc/cpu/vector/kernels.c"],
+    extra_compile_args=KERNEL_FLAGS + ARITHMETIC + WARNINGS,
+    extra_link_args=["-pthread"],
+    libraries=["m"],
+)
+
+
+class BuildNative(build_ext):
+    def build_extension(self, extension: Extension) -> None:
+        Path(self.build_temp).mkdir(parents=True, exist_ok=True)
+        if extension.name == EXECUTOR.name:
+            extension.sources = [*extension.sources, self.write_cffi_module()]
+        else:
+            with ThreadPoolExecutor() as pool:
+                extension.extra_objects = list(pool.map(self.compile_isa, ISA_FLAGS))
+        super().build_extension(extension)
+
+    def write_cffi_module(self) -> str:
+        ffi = cffi.FFI()
+        for header in ("csrc/include/opgraph.h", "csrc/runtime/executor.h"):
+            text = Path(header).read_text()
+            ffi.cdef(re.sub(r"#ifdef __cplusplus.*?#endif|^#[^\n]*", "", text, flags=re.S | re.M))
+        ffi.set_source(EXECUTOR.name, '#include "executor.h"')
+        path = str(Path(self.build_temp, "_native.c"))
+        ffi.emit_c_code(path)
+        return path
+
+    def compile_isa(self, isa: str) -> str:
+        (built,) = self.compiler.compile(
+            ["csrc/cpu/vector/kernels.c"],
+            output_dir=str(Path(self.build_temp, isa)),
+            macros=[("OG_ISA", isa)],
+            extra_postargs=CPU_KERNELS.extra_compile_args + ISA_FLAGS[isa],
+        )
+        return str(built)
+
+
+setup(ext_modules=[EXECUTOR, CPU_KERNELS], cmdclass={"build_ext": BuildNative})
