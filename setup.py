@@ -54,7 +54,7 @@ class BuildNative(build_ext):
     def write_cffi_module(self) -> str:
         ffi = cffi.FFI()
         for header in ("csrc/include/opgraph.h", "csrc/runtime/executor.h"):
-            text = Path(header).read_text()
+            text = Path(header).read_text().replace("\\\n", "")
             ffi.cdef(re.sub(r"#ifdef __cplusplus.*?#endif|^#[^\n]*", "", text, flags=re.S | re.M))
         ffi.set_source(EXECUTOR.name, '#include "executor.h"')
         path = str(Path(self.build_temp, "_native.c"))

@@ -92,7 +92,7 @@ def ffn(tokens: int, width: int = 768, hidden: int = 3072) -> Workload:
 
 
 def ranker(batch: int, features: int = 200, width: int = 16) -> Workload:
-    """Each feature is a lookup or a signed logarithm, gated by a small layer. Four towers follow."""
+    """Each feature is a lookup or a signed logarithm, gated by a small layer. Towers follow."""
     g = GraphWriter()
     gated = []
     for feature in range(features):

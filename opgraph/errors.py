@@ -1,8 +1,19 @@
 """Every error that opgraph raises."""
 
+from collections.abc import Sequence
+
 
 class OpGraphError(Exception):
-    """The base of all opgraph errors."""
+    """The base of all opgraph errors. The message starts with the nodes or the call at fault."""
+
+    subjects: Sequence[str] = ()
+    call = ""
+
+    def __str__(self) -> str:
+        subjects = list(dict.fromkeys(self.subjects)) or [self.call]
+        if len(subjects) > 4:  # deep nesting
+            subjects[2:-2] = ["..."]
+        return ": ".join(filter(None, [*subjects, super().__str__()]))
 
 
 class GraphError(OpGraphError):

@@ -69,12 +69,12 @@ def main() -> None:
     )
     fit("erfc: log2(erfc(a))", lambda a: np.log2(special.erfc(a)), special.erfc, 0.9, 4, 6)
     fit(
-        "gelu: (log2(P(-a)) + 1) / a",
-        lambda a: (np.log2(gelu_tail(a)) + 1) / a,
-        lambda a: a * (gelu_tail(a) * np.clip(a, 0.2, 1) + 1e-6),
+        "gelu: (p(a) - 1) / a, where P(-a) = 1 / (2 p(a)^16)",
+        lambda a: ((2 * gelu_tail(a)) ** (-1 / 16) - 1) / a,
+        lambda a: 8 * a * (2 * gelu_tail(a)) ** (17 / 16),
         0,
         6,
-        5,
+        6,
     )
 
 

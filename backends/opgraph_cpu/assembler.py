@@ -140,9 +140,8 @@ class Assembler:
     def _convert(self, register: int, source: str, target: str, value: _Value) -> int:
         if source == target:
             return register
-        is_direct = source == "float32" or (source, target) == ("float64", "float16")
-        if target.endswith("float16") and not is_direct:
-            register, source = self._convert(register, source, "float32", value), "float32"
+        if target.endswith("float16") and not source.startswith("float"):
+            register, source = self._convert(register, source, "float64", value), "float64"
         return self._emit(f"{source}_to_{target}", [register], value)
 
     def _emit(self, function: str, arguments: Sequence[int], value: _Value) -> int:

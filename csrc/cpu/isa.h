@@ -13,7 +13,7 @@ typedef struct {
 } tile_view;
 
 /* views[0] is the result and the arguments follow. A reduction writes one column. */
-typedef void (*tile_function)(int64_t rows, int64_t columns, const tile_view *views);
+typedef void (*tile_function)(int64_t rows, int64_t columns, const tile_view *const *views);
 
 typedef struct {
   const char *name;
@@ -41,7 +41,10 @@ typedef struct {
 
 typedef void (*product_function)(const product_block *block);
 
-enum { STRIP_ROWS = 6 }; /* rows that a product keeps in registers at a time */
+enum {
+  STRIP_ROWS = 6, /* rows that a product keeps in registers at a time */
+  SUM_RUN = 256,  /* terms summed in one chain; longer chains lose accuracy */
+};
 
 typedef struct {
   const char *name;

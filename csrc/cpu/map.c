@@ -81,7 +81,8 @@ static void choose_tiles(map_kernel *map) {
   const int64_t rows = nest_rows(&map->loops), columns = nest_columns(&map->loops);
   int64_t width = columns;
   if (!map->program.needs_whole_rows)
-    width = smaller(columns, transposed ? TILE_ELEMENTS / smaller(rows, TRANSPOSED_SIDE) : TILE_ELEMENTS);
+    width = smaller(columns,
+                    transposed ? TILE_ELEMENTS / smaller(rows, TRANSPOSED_SIDE) : TILE_ELEMENTS);
   int64_t height = TILE_ELEMENTS / larger(width, 1);
   if (transposed && map->program.needs_whole_rows && !map->program.has_wide_scratch)
     height = STRIDED_REDUCTION_ROWS;

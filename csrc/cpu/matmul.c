@@ -14,10 +14,9 @@
 #include "threads.h"
 
 enum {
-  /* Depth is summed in runs of a fixed length, so no other size changes a result's bits. */
-  BLOCK_DEPTH = 256,
-  /* With BLOCK_DEPTH, a block of b that stays in L2 while strips of a pass over it. */
-  BLOCK_COLUMN_BYTES = 512,
+  /* A block of b that stays in L2 while strips of a pass over it. */
+  BLOCK_DEPTH = 3 * SUM_RUN,
+  BLOCK_COLUMN_BYTES = 256,
   BLOCK_ROWS = 44 * STRIP_ROWS,
   TASKS_PER_THREAD = 4,
   /* Up to this many rows, copying b into panels costs more than it saves. */
@@ -54,8 +53,8 @@ static void prepare_a(const matmul_kernel *self, tile_view a, char *scratch, pro
   if (!self->load_a) return;
   block->a = scratch + self->a_scratch;
   block->a_row = block->depth * self->size;
-  const tile_view views[] = {{(char *)block->a, block->a_row, self->size},
-                             {a.data, a.row, self->a_depth_stride}};
+  const tile_view *views[] = {&(tile_view){(char *)block->a, block->a_row, self->size},
+                              &(tile_view){a.data, a.row, self->a_depth_stride}};
   self->load_a(block->rows, block->depth, views);
 }
 
@@ -78,7 +77,8 @@ static void prepare_b(const matmul_kernel *self, char *b, int64_t start, int64_t
   block->b_row = width * self->size;
   block->b_panel = block->depth * block->b_row;
   for (int64_t done = 0; done < block->columns; done += width) {
-    const tile_view views[] = {{to, block->b_row, self->size}, {first, row, self->b_column_stride}};
+    const tile_view *views[] = {&(tile_view){to, block->b_row, self->size},
+                                &(tile_view){first, row, self->b_column_stride}};
     if (self->is_packed) {
       self->load_b(1, block->depth * width, views);
     } else {
@@ -149,7 +149,8 @@ static void describe_loops(matmul_kernel *self, const og_node *node) {
   og_desc a = node->descs[A], b = node->descs[B];
   self->depth = a.shape[a.rank - 1];
   self->a_depth_stride = a.strides[a.rank - 1] * dtype_size(a.dtype);
-  self->b_depth_stride = (self->is_packed ? self->panel_columns : b.strides[b.rank - 2]) * self->b_size;
+  self->b_depth_stride =
+      (self->is_packed ? self->panel_columns : b.strides[b.rank - 2]) * self->b_size;
   self->b_column_stride = (self->is_packed ? 1 : b.strides[b.rank - 1]) * self->b_size;
   a.shape[a.rank - 1] = b.shape[b.rank - 2] = 1;
   b.strides[b.rank - 1] = 0;
@@ -169,7 +170,8 @@ static void choose_blocks(matmul_kernel *self, const og_device *device) {
   const double vectors = (double)planes * (double)divide_up(columns * self->size, 32);
   self->threads = threads_for(device, vectors * ((double)(rows + 4) * (double)self->depth / 2 +
                                                  (double)rows * self->epilogue.cost));
-  self->column_blocks = divide_up(columns * self->size, BLOCK_COLUMN_BYTES);
+  const int64_t wide = rows <= STRIP_ROWS / 2 ? 2 : 1; /* b is read once, so L2 does not matter */
+  self->column_blocks = divide_up(columns * self->size, wide * BLOCK_COLUMN_BYTES);
   self->row_blocks = divide_up(rows, BLOCK_ROWS);
   while (self->threads > 1) {
     const int64_t tasks = planes * self->row_blocks * self->column_blocks;
@@ -195,7 +197,8 @@ static void reserve_scratch(matmul_kernel *self) {
   self->epilogue_rows = smaller(rows, larger(1, TILE_ELEMENTS / columns));
   self->a_scratch = program_reserve(&self->epilogue, self->epilogue_rows, columns);
   self->b_scratch = self->a_scratch + round_up(self->load_a ? rows * depth_bytes : 0, CACHE_LINE);
-  self->c_scratch = self->b_scratch + round_up(self->load_b ? columns * depth_bytes : 0, CACHE_LINE);
+  self->c_scratch =
+      self->b_scratch + round_up(self->load_b ? columns * depth_bytes : 0, CACHE_LINE);
   const int64_t c_bytes = self->writes_in_place ? 0 : rows * columns * self->size;
   self->scratch_bytes = self->c_scratch + round_up(c_bytes, CACHE_LINE);
   self->base.workspace_bytes = (uint64_t)(self->threads * self->scratch_bytes);
@@ -231,15 +234,18 @@ og_status setup_matmul(const og_device *device, const og_node *node, og_kernel *
                    : sum == OG_FLOAT64 ? isa->product_float64
                    : self->size == 4   ? isa->product_int32
                                        : isa->product_int64;
-  self->panel_columns = smaller(isa->panel_bytes, round_up(columns * self->size, isa->vector_bytes)) / self->size;
+  self->panel_columns =
+      smaller(isa->panel_bytes, round_up(columns * self->size, isa->vector_bytes)) / self->size;
   describe_loops(self, node);
   choose_blocks(self, device);
 
   if (a->dtype == sum && self->a_depth_stride == self->size) self->load_a = NULL;
-  const bool is_dense = self->b_column_stride == self->size && columns * self->size % isa->vector_bytes == 0;
+  const bool is_dense =
+      self->b_column_stride == self->size && columns * self->size % isa->vector_bytes == 0;
   const bool is_near = self->block_rows <= MOST_ROWS_UNPACKED || llabs(self->b_depth_stride) <= 256;
   if (b->dtype == sum && (self->is_packed || (is_dense && is_near))) self->load_b = NULL;
-  self->writes_in_place = integer_attribute(node->attributes, "plain", 0) &&
+  self->writes_in_place =
+      integer_attribute(node->attributes, "plain", 0) &&
       (columns == 1 || self->loops.strides[self->loops.rank - 1][operands - 1] == self->size);
   reserve_scratch(self);
   return OG_OK;

@@ -38,7 +38,8 @@ static inline void nest_views(const nest *loops, void *const *pointers, int64_t 
   const int64_t *rows = loops->strides[loops->rank - 2], *columns = loops->strides[loops->rank - 1];
   const int count = loops->operands;
   for (int k = 0; k < count; k++)
-    views[k] = (tile_view){(char *)pointers[k] + row * rows[k] + column * columns[k], rows[k], columns[k]};
+    views[k] =
+        (tile_view){(char *)pointers[k] + row * rows[k] + column * columns[k], rows[k], columns[k]};
   for (int axis = loops->rank - 3; plane; axis--) {
     int64_t index = plane % loops->shape[axis];
     plane /= loops->shape[axis];

@@ -6,7 +6,8 @@ enum { FIELDS = 5 };
 
 const tile_entry *find_function(const cpu_isa *isa, const char *name, size_t length) {
   for (const tile_entry *entry = isa->functions; entry->name; entry++)
-    if (entry->name[0] == name[0] && strncmp(entry->name, name, length) == 0 && !entry->name[length])
+    if (entry->name[0] == name[0] && strncmp(entry->name, name, length) == 0 &&
+        !entry->name[length])
       return entry;
   return NULL;
 }
@@ -60,30 +61,38 @@ int64_t program_reserve(program *self, int64_t rows, int64_t columns) {
   return total;
 }
 
+/* Make the rows one long row where their strides allow, so that short ones fill vectors. */
+static void run_on_rows(const instruction *step, int64_t rows, int64_t columns,
+                        const tile_view **views) {
+  if (step->one_column || columns == 1) {
+    tile_view turned[4];
+    for (int k = 0; k <= step->arity; k++) {
+      turned[k] = (tile_view){views[k]->data, 0, views[k]->row};
+      views[k] = &turned[k];
+    }
+    step->run(1, rows, views);
+    return;
+  }
+  bool gapless = true;
+  for (int k = 0; k <= step->arity; k++) gapless &= views[k]->row == views[k]->column * columns;
+  step->run(gapless ? 1 : rows, gapless ? rows * columns : columns, views);
+}
+
 void program_run(const program *self, int64_t rows, int64_t columns, tile_view *views,
                  char *scratch) {
-  for (const instruction *step = self->code; step < self->code + self->length; step++) {
+  const instruction *const end = self->code + self->length;
+  for (const instruction *step = self->code; step < end; step++) {
     const int64_t size = step->result_size;
-    if (step->scratch_offset >= 0)
-      views[step->registers[0]] = (tile_view){scratch + step->scratch_offset,
-                                              step->one_column ? size : columns * size,
-                                              step->one_column ? 0 : size};
-    tile_view own[4];
-    bool gapless = true;
-    for (int k = 0; k <= step->arity; k++) {
-      own[k] = views[step->registers[k]];
-      gapless &= own[k].row == own[k].column * columns;
+    tile_view *result = &views[step->registers[0]];
+    if (step->scratch_offset >= 0) {
+      result->data = scratch + step->scratch_offset;
+      result->row = step->one_column ? size : columns * size;
+      result->column = step->one_column ? 0 : size;
     }
-    if (step->reduces) {
-      step->run(rows, columns, own);
-    } else if (step->one_column || columns == 1) {
-      /* Vectors then run down the column. */
-      for (int k = 0; k <= step->arity; k++) own[k].column = own[k].row;
-      step->run(1, rows, own);
-    } else if (gapless) {
-      step->run(1, rows * columns, own);
-    } else {
-      step->run(rows, columns, own);
-    }
+    const tile_view *own[] = {result, &views[step->registers[1]], &views[step->registers[2]],
+                              &views[step->registers[3]]};
+    if (step->reduces) step->run(rows, columns, own);
+    else if (rows == 1) step->run(1, step->one_column ? 1 : columns, own);
+    else run_on_rows(step, rows, columns, own);
   }
 }

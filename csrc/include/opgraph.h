@@ -156,7 +156,8 @@ typedef struct {
 } og_backend;
 
 /* Define the entry point as: OG_BACKEND_ENTRY { return &table; } */
-#define OG_BACKEND_ENTRY __attribute__((visibility("default"))) const og_backend *opgraph_backend(void)
+#define OG_BACKEND_ENTRY \
+  __attribute__((visibility("default"))) const og_backend *opgraph_backend(void)
 
 #ifdef __cplusplus
 }

@@ -69,13 +69,12 @@ class _Scheduler:
         self.wanted = wanted_places(graph, self.outputs)
         self.owners, self.last_reads = _find_last_reads(graph)
         self.overwritable = set(graph.updates)
-        self.origins = {name: (origin,) for name, origin in graph.declarations.items()}
+        self.origins = graph.origins
 
     def run(self) -> Schedule:
         graph = self.graph
         for position, node in enumerate(graph.nodes):
             self.places.update(zip(node.outputs, self._place_outputs(node, position), strict=True))
-            self.origins.update(dict.fromkeys(node.outputs, node.origins))
         for name, tensor in graph.outputs.items():
             self._copy(self.places[tensor], self.outputs[name].whole, self.origins.get(tensor, ()))
         self._update_states()

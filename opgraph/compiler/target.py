@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from opgraph import ops
 from opgraph.ir.desc import TensorDesc
-from opgraph.ir.graph import Graph, Node
+from opgraph.ir.graph import Node
 
 
 class Target:
@@ -24,8 +24,8 @@ class Target:
         return False
 
 
-def refusal(target: Target, graph: Graph, node: Node) -> str | None:
+def refusal(target: Target, descs: Mapping[str, TensorDesc], node: Node) -> str | None:
     """`target.declines`, but for the nodes that the scheduler handles without a kernel."""
     if isinstance(node.operation, ops.View | ops.Concat | ops.Sizes):
         return None
-    return target.declines(node.operation, graph.descs_of(node.inputs))
+    return target.declines(node.operation, [descs[name] for name in node.inputs])

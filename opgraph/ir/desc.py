@@ -73,7 +73,7 @@ def format_shape(shape: Iterable[object]) -> str:
 
 
 def product(shape: Iterable[Dim]) -> Dim:
-    total: Dim = math.prod(shape)  # type: ignore[type-var, assignment]
+    total: Dim = math.prod(shape)
     return total
 
 

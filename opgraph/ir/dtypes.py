@@ -9,7 +9,7 @@ import numpy as np
 
 from opgraph.errors import DTypeError
 
-Array: TypeAlias = np.ndarray[Any, Any]
+Array: TypeAlias = np.ndarray[tuple[Any, ...], np.dtype[Any]]
 DType: TypeAlias = np.dtype[Any]
 DTypeLike: TypeAlias = DType | str | type
 Kind: TypeAlias = Literal["bool", "integer", "float"]
@@ -35,7 +35,7 @@ def _named(name: str) -> DType:
     if name == "bfloat16":
         import ml_dtypes  # slow to import, so only on first use
 
-        return np.dtype(ml_dtypes.bfloat16)
+        name = ml_dtypes.bfloat16.__name__  # importing it has registered the name with numpy
     return np.dtype(name)
 
 

@@ -50,7 +50,7 @@ class Node:
                     f"found {operation!r}"
                 )
             origins = (Origin(name or ", ".join(outputs), operation.name, user_location()),)
-        self.__attrs_init__(operation, tuple(inputs), tuple(outputs), origins)  # type: ignore[attr-defined]
+        self.__attrs_init__(operation, tuple(inputs), tuple(outputs), origins)
 
     @property
     def name(self) -> str:
@@ -84,6 +84,12 @@ class Graph:
     def results(self) -> list[str]:
         """The tensors that outlive a run."""
         return [*self.outputs.values(), *self.updates.values()]
+
+    @property
+    def origins(self) -> dict[str, tuple[Origin, ...]]:
+        """Where each tensor but the constants comes from."""
+        declared = {name: (self.declarations[name],) for name in (*self.inputs, *self.states)}
+        return declared | {name: node.origins for node in self.nodes for name in node.outputs}
 
     def descs_of(self, names: Iterable[str]) -> tuple[TensorDesc, ...]:
         return tuple([self.descs[name] for name in names])

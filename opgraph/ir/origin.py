@@ -15,15 +15,13 @@ _ORIGINS_SHOWN = 6
 
 @attrs.frozen
 class Origin:
-    """`kind` is an operation's name, or "input" or "state". A call with no node has no name."""
+    """`kind` is an operation's name, or "input" or "state"."""
 
     name: str
     kind: str
     location: str
 
     def __str__(self) -> str:
-        if not self.name:
-            return f"{self.kind} at {self.location}"
         if self.kind in ("input", "state"):
             return f"{self.kind} {self.name!r} at {self.location}"
         return f"node {self.name!r} ({self.kind}) at {self.location}"
@@ -44,10 +42,13 @@ def describe(origins: Sequence[Origin]) -> str:
 
 
 class Blame:
-    """A context in which every OpGraphError gets `origins` put before its message."""
+    """A context in which every OpGraphError gets `origins` put before its message.
 
-    def __init__(self, *origins: Origin) -> None:
-        self._origins = origins
+    With a `call` instead, that function and the user's line go there, unless a node is named too.
+    """
+
+    def __init__(self, *origins: Origin, call: str = "") -> None:
+        self._origins, self._call = origins, call
 
     def __enter__(self) -> None:
         pass
@@ -55,10 +56,13 @@ class Blame:
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if isinstance(error, OpGraphError) and self._origins:
-            error.args = (f"{describe(self._origins)}: {error}",)
+        if not isinstance(error, OpGraphError):
+            return
+        if self._origins:
+            error.subjects = [describe(self._origins), *error.subjects]
+        if self._call and not error.call:
+            error.call = f"{self._call} at {user_location()}"
 
 
 def blame_call(function: str) -> Blame:
-    """Blame the user's call of `function`, for errors that come before its node exists."""
-    return Blame(Origin("", function, user_location()))
+    return Blame(call=function)

@@ -186,7 +186,7 @@ def natural_dtype(value: object) -> DType:
     if isinstance(value, SymbolicDim):
         return dtypes.INT64
     dtype = dtypes.as_array(value).dtype
-    if dtype == object:
+    if dtype.kind == "O":
         raise DTypeError(f"expected numbers of at most 64 bits, found {type(value).__name__}")
     is_python_float = dtype == dtypes.FLOAT64 and not hasattr(value, "dtype")
     return dtypes.FLOAT32 if is_python_float else dtypes.as_dtype(dtype)
@@ -198,11 +198,10 @@ def trace(
     """The graph that `function` builds on inputs of `descs`; by default, the lone operation."""
     builder = GraphBuilder(operation.name)
     location = user_location()
-    inputs = []
-    for position, desc in enumerate(descs):
-        if not isinstance(desc, TensorDesc):
-            raise GraphError(f"expected a TensorDesc for each input, found {desc!r}")
-        inputs.append(builder.declare(Origin(f"in{position}", "input", location), desc))
+    inputs = [
+        builder.declare(Origin(f"in{position}", "input", location), desc)
+        for position, desc in enumerate(descs)
+    ]
     try:
         results = function(*inputs) if function else builder.apply(operation, inputs)
     except RecursionError:

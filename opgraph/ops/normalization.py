@@ -42,7 +42,7 @@ class Softmax(Operation):
 
 @attrs.frozen
 class Norm(Operation):
-    """Takes x, then optionally a weight and a bias. It normalises over `axis` and all later axes."""
+    """Takes x, then optionally a weight and a bias. It normalises over the axes from `axis`."""
 
     eps: float = 1e-5
     axis: int = -1

@@ -16,6 +16,7 @@ from opgraph.ir import dtypes
 from opgraph.ir.desc import TensorDesc
 from opgraph.ir.dims import Bindings, Dim, SymbolicDim
 from opgraph.ir.dtypes import DType
+from opgraph.ir.origin import blame_call
 
 MAX_INPUTS = 2**20
 
@@ -52,12 +53,16 @@ class Operation:
     @property
     def input_count(self) -> range:
         """The numbers of inputs that it accepts, by default from its method's signature."""
-        return _accepted_counts(type(self))
+        return _accepted_counts(self.__class__)  # type: ignore[arg-type]
 
     def infer_shape(self, descs: Sequence[TensorDesc]) -> list[TensorDesc]:
         """The descriptors of the outputs, given those of the inputs."""
-        self.check_arity(len(descs))
-        return self.output_descs(*descs)
+        with blame_call(self.name):
+            self.check_arity(len(descs))
+            for desc in descs:
+                if not isinstance(desc, TensorDesc):
+                    raise GraphError(f"expected a TensorDesc for each input, found {desc!r}")
+            return self.output_descs(*descs)
 
     def output_descs(self, *descs: Any, **_: Any) -> list[TensorDesc]:
         """`infer_shape` once the number of inputs is known to be right."""
@@ -80,10 +85,8 @@ class Operation:
 
     def substitute(self, bindings: Bindings) -> Self:
         """This operation with the named sizes in its parameters replaced."""
-        if not attrs.has(type(self)):
-            return self
         changes = {}
-        for field in attrs.fields(type(self)):  # type: ignore[misc]
+        for field in _parameters(self):
             old = getattr(self, field.name)
             new = _substitute(old, bindings)
             if new is not old:
@@ -124,8 +127,7 @@ class Operation:
         return context.forward(self, inputs)
 
     def __str__(self) -> str:
-        fields = attrs.fields(type(self)) if attrs.has(type(self)) else ()  # type: ignore[misc]
-        shown = ", ".join(f"{field.name}={getattr(self, field.name)}" for field in fields)
+        shown = ", ".join(f"{each.name}={getattr(self, each.name)}" for each in _parameters(self))
         return f"{self.name}<{shown}>" if shown else self.name
 
 
@@ -163,6 +165,10 @@ def _accepted_counts(kind: type[Operation]) -> range:
     required = sum(p.default is p.empty for p in positional)
     variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
     return range(required, (MAX_INPUTS if variadic else len(positional)) + 1)
+
+
+def _parameters(operation: Any) -> tuple[attrs.Attribute[Any], ...]:
+    return getattr(operation, "__attrs_attrs__", ())
 
 
 def _substitute(value: Any, bindings: Bindings) -> Any:

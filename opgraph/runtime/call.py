@@ -69,6 +69,11 @@ class Call:
         """Whether kernels use the caller's own memory throughout."""
         return not self._staged_targets and not self._staged_feeds()
 
+    def own_staging(self) -> None:
+        """Prepare for `refresh`, which must not write to memory that a conversion only borrowed."""
+        feeds = zip(self._sources, self.read, strict=True)
+        self.read = [array if array is source else array.copy() for source, array in feeds]
+
     def attach(self, execution: Execution) -> None:
         if execution.attach(self.read, self.written) and not self._staged_targets:
             return
@@ -107,10 +112,7 @@ class Call:
     def _as_feed(self, name: str, value: object) -> Array:
         dtype = self._graph.descs[name].dtype
         with Blame(self._graph.declarations[name]):
-            array = dtypes.convert(value, dtype)
-        # What is not the caller's own array is refreshed later, so it must be ours to write.
-        is_borrowed = array is not value and not array.flags.owndata
-        return _dense(array, dtype, copy=is_borrowed)
+            return _dense(dtypes.convert(value, dtype), dtype)
 
     def _as_state(self, name: str, value: object) -> Array:
         with Blame(self._graph.declarations[name]):
@@ -161,15 +163,10 @@ def _writable(value: object, dtype: DType) -> Array:
     return np.asarray(array)
 
 
-def _dense(array: Array, dtype: DType, copy: bool = False) -> Array:
-    """`array` itself if kernels can use it. numpy has two equal int64 types with different codes."""
+def _dense(array: Array, dtype: DType) -> Array:
+    """`array` itself if kernels can use it. numpy has two equal int64s with different codes."""
     dtype = dtypes.as_dtype(dtype)
-    if (
-        not copy
-        and array.flags.c_contiguous
-        and array.flags.aligned
-        and array.dtype.num == dtype.num
-    ):
+    if array.flags.c_contiguous and array.flags.aligned and array.dtype.num == dtype.num:
         return array
     dense = new_array(array.shape, dtype)
     dense[...] = array

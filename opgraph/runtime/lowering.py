@@ -14,7 +14,7 @@ from opgraph.compiler.target import refusal
 from opgraph.errors import BackendError, GraphError
 from opgraph.ir import dims
 from opgraph.ir.graph import Graph, Node
-from opgraph.ir.origin import Blame, Origin, blame_call
+from opgraph.ir.origin import Blame, blame_call
 from opgraph.runtime import abi
 from opgraph.runtime.backend import KernelCall, Operand, Packing
 from opgraph.runtime.device import Device
@@ -94,10 +94,7 @@ def _defined_symbols(graph: Graph) -> set[str]:
     declared = graph.descs_of((*graph.inputs, *graph.states))
     defined = {name for desc in declared for name in map(dims.name_of, desc.shape) if name}
     defined.update(*graph.host_inputs.values())
-    origins: dict[str, tuple[Origin, ...]] = {
-        name: (graph.declarations[name],) for name in (*graph.inputs, *graph.states)
-    }
-    origins.update((name, node.origins) for node in graph.nodes for name in node.outputs)
+    origins = graph.origins
     first_use = {graph.descs[name].shape: origins[name] for name in reversed(origins)}
     for shape, origin in reversed(first_use.items()):
         if unknown := dims.symbols_of(shape) - defined:
@@ -117,7 +114,7 @@ def _refuse_declined(graph: Graph, device: Device) -> None:
     reasons = [
         f"\n  {node}: {reason}"
         for node in graph.nodes
-        if not _is_users_numpy_op(node) and (reason := refusal(device.backend, graph, node))
+        if not _is_users_numpy_op(node) and (reason := refusal(device.backend, graph.descs, node))
     ]
     if reasons:
         raise BackendError(f"{device.name} cannot run these nodes:{''.join(reasons)}")

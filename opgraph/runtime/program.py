@@ -47,6 +47,7 @@ class Program:
         self._lowered = LoweredProgram(graph, device, self.memory, skipped_passes(skip, optimize))
         self.graph = self._lowered.graph
         """The optimised graph, without its constants."""
+        self.weight_bytes = self._lowered.weights.nbytes
         self.inputs = {name: graph.descs[name] for name in graph.inputs}
         self.outputs = {name: graph.descs[tensor] for name, tensor in graph.outputs.items()}
         self.states = {name: graph.descs[name] for name in graph.states}
@@ -130,7 +131,7 @@ class Program:
         return list(zip(call.plan.steps, seconds, strict=True))
 
     def plan_cache_info(self) -> Any:
-        """Hits, misses and size, as from `functools.lru_cache`. A repeated shape skips the cache."""
+        """Hits, misses and size, as from `functools.lru_cache`. A repeated shape skips it."""
         return self._plans.cache_info()
 
     def trim(self) -> int:
@@ -158,6 +159,7 @@ class BoundProgram:
         """The arrays that every run writes."""
         self._call, self._runner = call, runner
         self._execution = runner.with_arena(call.plan)
+        call.own_staging()
         call.attach(self._execution)
         self._native, self._step_count = self._execution.native, self._execution.step_count
         self._is_direct = call.is_direct and not call.plan.host_steps

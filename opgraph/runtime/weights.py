@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Generic, TypeVar
 
 from opgraph.compiler.free_list import round_up
@@ -15,7 +15,7 @@ from opgraph.runtime.tensor import dense_array_at
 
 _SMALLEST_SHARED_BYTES = 1 << 16
 
-Key = TypeVar("Key", bound=Hashable)
+Key = TypeVar("Key")
 
 
 class Weights(Generic[Key]):

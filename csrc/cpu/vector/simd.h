@@ -29,7 +29,12 @@
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 16")
+#if defined(__clang__)
+#define UNROLL_FULLY _Pragma("clang loop unroll(full)")
+#else
+#define UNROLL_FULLY _Pragma("GCC unroll 16")
+#endif
+#define UNROLLED(i, count) UNROLL_FULLY for (int i = 0; i < (count); i++)
 
 /* Types carry the names of their dtypes, so that macros can paste both. */
 typedef uint8_t boolean, uint8;
@@ -97,7 +102,7 @@ INLINE void store_part(char *to, bits value, int64_t bytes) {
 #elif VECTOR_BYTES == 32
   _mm256_maskstore_epi32((int *)to, first_lanes(bytes), (__m256i)value);
 #else
-  UNROLLED for (int lane = 0; lane < LANES; lane++)
+  UNROLLED(lane, LANES)
     if (lane * 4 < bytes) ((int32 *)to)[lane] = value[lane];
 #endif
 }

@@ -21,7 +21,7 @@ def decompose(graph: Graph, target: Target, keep_coarse: bool = False) -> Graph:
         operation = node.operation
         if operation.decompose is None or (keep_coarse and operation.coarse):
             return None
-        if refusal(target, graph, node) is None:
+        if refusal(target, builder.descs, node) is None:
             return None
         outputs = _expand(node, builder)
         if outputs is not None:

@@ -33,9 +33,15 @@ def _reduce_mean(
 
 
 def _layer_normalization(
-    x: Value, *affine: Value | None, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
 ) -> Value:
-    return ops.layer_norm(x, *affine, *[None] * (2 - len(affine)), epsilon, axis)
+    return ops.layer_norm(x, weight, bias, epsilon, axis)
 
 
 CONVERTERS: dict[str, Callable[..., Any]] = {

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV := .venv
+BUILD_INPUTS := setup.py pyproject.toml $(shell find csrc -type f)
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: demo test lint bench clean
+
+demo: $(VENV)/built
+	$(VENV)/bin/python examples/gelu_pipeline.py
+	$(VENV)/bin/python examples/gelu_atb_style.py
+	$(VENV)/bin/python examples/custom_op.py
+
+test: $(VENV)/built $(VENV)/extra-test
+	$(VENV)/bin/python -m pytest -n auto $(ARGS)
+
+lint: $(VENV)/built $(VENV)/extra-test $(VENV)/extra-lint
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+bench: $(VENV)/built $(VENV)/extra-bench
+	$(VENV)/bin/python -m pip uninstall --quiet --yes openvino-telemetry
+	$(VENV)/bin/python benchmarks/compare.py $(ARGS)
+
+$(VENV)/pyvenv.cfg:
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --quiet 'pip>=25.1'
+
+$(VENV)/built: $(BUILD_INPUTS) | $(VENV)/pyvenv.cfg
+	$(VENV)/bin/python -m pip install --quiet --editable .
+	touch $@
+
+# Dependency groups, so that adding tools does not compile the C code again.
+$(VENV)/extra-%: pyproject.toml | $(VENV)/pyvenv.cfg
+	$(VENV)/bin/python -m pip install --quiet --group $*
+	touch $@
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info opgraph/runtime/*.so backends/*/*.so

@@ -1,0 +1,29 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import opgraph as og
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+    max_examples=int(os.environ.get("OPGRAPH_TEST_EXAMPLES", "400")),
+)
+settings.load_profile("seeded")
+
+ISAS = og.Context().device.backend.properties["isas"].split()
+
+
+@pytest.fixture(params=ISAS)
+def isa(request):
+    return request.param
+
+
+def pytest_report_header():
+    return f"instruction sets: {' '.join(ISAS)}"

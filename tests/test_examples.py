@@ -1,0 +1,44 @@
+"""The examples, and the Python in the docs, run as users would run them."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+def output_of(*arguments, folder):
+    command = [sys.executable, *arguments]
+    return subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+@pytest.mark.parametrize(
+    "name, pattern",
+    [
+        ("gelu_pipeline", r"1 step.*against float64: \d\.\de-0[67]"),
+        ("gelu_atb_style", r"-0\.0455 +0\..*0\.8413 +8\."),
+        ("custom_op", r"in numpy.*-1\.7483"),
+        ("embed_sentences", r"faster\?\n +0\.4\d+ +GPUs.*The cat slept.\n$"),
+    ],
+)
+def test_example(name, pattern, tmp_path):
+    assert re.search(pattern, output_of(ROOT / f"examples/{name}.py", folder=tmp_path), re.S)
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+)
+def test_python_in_the_docs_runs(page, tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.S)
+    assert output_of("-c", "\n".join([*blocks, "print('done')"]), folder=tmp_path).endswith(
+        "done\n"
+    )
+
+
+def test_importing_loads_nothing_slow(tmp_path):
+    loaded = output_of("-c", "import opgraph, sys; print(*sys.modules)", folder=tmp_path).split()
+    assert "opgraph.model" in loaded
+    assert not {"networkx", "ml_dtypes", "onnx", "opgraph_cpu"} & set(loaded)
