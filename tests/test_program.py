@@ -165,6 +165,19 @@ def test_a_warm_run_allocates_only_its_outputs():
     assert program.memory.stats() == before
 
 
+def test_a_large_output_is_reused_only_once_its_last_view_is_gone():
+    model = og.Model()
+    model.output("y", ops.broadcast_to(model.input("x", []), [3000, 3000]))
+    program = model.compile()
+    corner = program.run({"x": f32(1)})["y"][:2, :2]
+    address = corner.ctypes.data
+    second = program.run({"x": f32(2)})["y"]
+    assert (corner.sum(), second.mean()) == (4, 2)
+    del corner
+    third = program.run({"x": f32(3)})["y"]
+    assert (third.ctypes.data, third.mean(), second.mean()) == (address, 3, 2)
+
+
 def test_shapes_share_one_arena_and_a_bounded_cache():
     program = layers().compile(memory=og.MemoryManager())
     weights = program.memory.stats().used

@@ -6,7 +6,9 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-_COMMUTATIVE = ("add.float32", "multiply.float32")
+# A function's name joins those of its steps. Each later step is commutative, so order is free.
+_CHAINS = ["add_add", "add_multiply", "multiply_add", "multiply_multiply", "multiply_multiply_add"]
+_MERGED = {f"{chain}.float32" for chain in _CHAINS}
 
 
 class Line(NamedTuple):
@@ -25,10 +27,14 @@ def merge_pairs(code: Sequence[Line], outputs: Collection[int]) -> list[Line]:
     for line in code:
         for position, register in enumerate(line.arguments):
             first = lines.get(register)
-            if first is None or uses[register] > 1 or first.function not in _COMMUTATIVE:
+            if first is None or uses[register] > 1:
                 continue
-            if line.function in _COMMUTATIVE and first.one_column == line.one_column:
-                function = f"{first.function.partition('.')[0]}_{line.function}"
+            function = f"{first.function.removesuffix('.float32')}_{line.function}"
+            if (
+                function in _MERGED
+                and len(line.arguments) == 2
+                and first.one_column == line.one_column
+            ):
                 arguments = (*first.arguments, line.arguments[1 - position])
             elif line.function == "mean.float32" and _is_square(first):
                 function, arguments = "square_mean.float32", first.arguments[:1]
@@ -61,7 +67,7 @@ def allocate_registers(
                 unused += 1
             places[line.result] = free[line.one_column].pop()
         registers = [places.get(register, register) for register in line.arguments]
-        numbers += [line.one_column, places[line.result], *[*registers, 0, 0][:3]]
+        numbers += [line.one_column, places[line.result], *[*registers, 0, 0, 0][:4]]
         for register in dict.fromkeys(line.arguments):
             if register < 0 and register not in outputs and last_use[register] is line:
                 free[is_one_column[register]].append(places[register])

@@ -12,6 +12,8 @@ typedef struct {
   int64_t column;
 } tile_view;
 
+enum { MAX_ARITY = 4 };
+
 /* views[0] is the result and the arguments follow. A reduction writes one column. */
 typedef void (*tile_function)(int64_t rows, int64_t columns, const tile_view *const *views);
 

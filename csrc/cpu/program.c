@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-enum { FIELDS = 5 };
+enum { FIELDS = 2 + MAX_ARITY };
 
 const tile_entry *find_function(const cpu_isa *isa, const char *name, size_t length) {
   for (const tile_entry *entry = isa->functions; entry->name; entry++)
@@ -34,7 +34,7 @@ og_status program_load(program *self, const cpu_isa *isa, const og_node *node, i
                             .result_size = (uint8_t)entry->result_size,
                             .one_column = fields[0],
                             .reduces = entry->reduces};
-    for (int k = 0; k < 4; k++) {
+    for (int k = 0; k <= MAX_ARITY; k++) {
       if (fields[k + 1] < 0 || fields[k + 1] >= MAX_REGISTERS)
         return fail(OG_FAILED, "expected at most %d registers", MAX_REGISTERS);
       code[i].registers[k] = (uint8_t)fields[k + 1];
@@ -65,7 +65,7 @@ int64_t program_reserve(program *self, int64_t rows, int64_t columns) {
 static void run_on_rows(const instruction *step, int64_t rows, int64_t columns,
                         const tile_view **views) {
   if (step->one_column || columns == 1) {
-    tile_view turned[4];
+    tile_view turned[1 + MAX_ARITY];
     for (int k = 0; k <= step->arity; k++) {
       turned[k] = (tile_view){views[k]->data, 0, views[k]->row};
       views[k] = &turned[k];
@@ -89,8 +89,8 @@ void program_run(const program *self, int64_t rows, int64_t columns, tile_view *
       result->row = step->one_column ? size : columns * size;
       result->column = step->one_column ? 0 : size;
     }
-    const tile_view *own[] = {result, &views[step->registers[1]], &views[step->registers[2]],
-                              &views[step->registers[3]]};
+    const tile_view *own[1 + MAX_ARITY];
+    for (int k = 0; k <= MAX_ARITY; k++) own[k] = &views[step->registers[k]];
     if (step->reduces) step->run(rows, columns, own);
     else if (rows == 1) step->run(1, step->one_column ? 1 : columns, own);
     else run_on_rows(step, rows, columns, own);

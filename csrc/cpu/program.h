@@ -1,7 +1,7 @@
 /* The interpreter of fused programs. It runs each instruction on a whole tile that stays in L1.
  *
  * The attribute "functions" names each instruction's tile function, separated by spaces. "code"
- * has five integers for each: whether its result has one column, its result register, and three
+ * has six integers for each: whether its result has one column, its result register, and four
  * argument registers. The first registers are the operands in memory; the others are scratch. */
 #ifndef OPGRAPH_CPU_PROGRAM_H
 #define OPGRAPH_CPU_PROGRAM_H
@@ -13,7 +13,7 @@ enum { MAX_REGISTERS = 256, TILE_ELEMENTS = 1024 };
 typedef struct {
   tile_function run;
   int64_t scratch_offset;
-  uint8_t registers[4];
+  uint8_t registers[1 + MAX_ARITY];
   uint8_t arity;
   uint8_t result_size;
   bool one_column;

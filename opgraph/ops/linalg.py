@@ -55,11 +55,10 @@ class Matmul(_Product):
 
     def decompose(self, a: Value, b: Value) -> Value:
         """Backends need only take matrices, and may decline a narrow right operand."""
-        result: Value
         if a.ndim > 1 and b.ndim > 1:
-            result = self(a, b.astype(a.dtype))
-            return result
-        result = self(a if a.ndim > 1 else a[None], b if b.ndim > 1 else b[:, None])
+            widened: Value = self(a, b.astype(a.dtype))
+            return widened
+        result: Value = self(a if a.ndim > 1 else a[None], b if b.ndim > 1 else b[:, None])
         return result.reshape(self.output_descs(a.desc, b.desc)[0].shape)
 
     def reference(self, a: Array, b: Array) -> Array:

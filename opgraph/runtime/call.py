@@ -54,7 +54,7 @@ class Call:
                     self._targets.append(_writable(out[name], dtype))
                     require_shape("an array", self._targets[-1].shape, shape)
             else:
-                self._targets.append(new_array(shape, dtype))
+                self._targets.append(new_array(shape, dtype, self.plan.new_output))
             self.outputs[name] = out.get(name, self._targets[-1])
         self._targets += states
         self.written = [_dense(target, target.dtype) for target in self._targets]

@@ -19,6 +19,7 @@ from opgraph.runtime import abi
 from opgraph.runtime.backend import KernelCall, Operand, Packing
 from opgraph.runtime.device import Device
 from opgraph.runtime.memory import MemoryManager
+from opgraph.runtime.recycler import Recycler
 from opgraph.runtime.weights import Weights
 
 
@@ -50,6 +51,7 @@ class LoweredProgram:
         graph = pipeline.optimize(graph, device.backend, skip)
         _refuse_declined(graph, device)
         self.schedule = schedule(graph)
+        self.recycler = Recycler(len(graph.outputs))
         self._packs = "pack" not in skip
         self._choices: dict[Hashable, KernelChoice | None] = {}
         self.launches = [self._lower(step) for step in self.schedule.steps]

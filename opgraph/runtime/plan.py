@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 from opgraph.compiler.checker import Access, check_arena
 from opgraph.compiler.free_list import round_up
@@ -13,7 +15,7 @@ from opgraph.compiler.placement import Buffer, Place
 from opgraph.compiler.planner import Lifetime, plan_arena
 from opgraph.ir.desc import TensorDesc, format_shape
 from opgraph.ir.dims import Bindings
-from opgraph.ir.dtypes import DType
+from opgraph.ir.dtypes import Array, DType
 from opgraph.ir.graph import Node
 from opgraph.ir.origin import Blame, Origin
 from opgraph.ops.reference import evaluate_operation
@@ -21,6 +23,7 @@ from opgraph.runtime import abi
 from opgraph.runtime._native import ffi, lib
 from opgraph.runtime.device import Kernel
 from opgraph.runtime.lowering import KernelChoice, Launch, LoweredProgram
+from opgraph.runtime.recycler import SMALLEST_RECYCLED_BYTES
 from opgraph.runtime.tensor import byte_range
 from opgraph.runtime.weights import Weights
 
@@ -47,6 +50,8 @@ class Plan:
         """The shape and dtype of each input, output and state."""
         self.input_count = len(program.graph.inputs)
         self.outputs = self.arrays[self.input_count :][: len(program.graph.outputs)]
+        is_large = any(_byte_count(*output) >= SMALLEST_RECYCLED_BYTES for output in self.outputs)
+        self.new_output: Callable[..., Array] = program.recycler.empty if is_large else np.empty
         self._slots = {buffer: lib.OG_FIRST_ARRAY_SLOT + i for i, buffer in enumerate(external)}
         self.addresses = [self._addresses(index) for index in range(len(self.launches))]
         """For each step, the (slot, byte offset) of each operand and of the workspace."""

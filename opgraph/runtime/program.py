@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Mapping
+from itertools import starmap
 from operator import itemgetter
 from typing import Any
 
@@ -28,7 +29,7 @@ from opgraph.runtime.tensor import Tensor, new_array
 
 Arrays = Mapping[str, Any]
 
-_empty, _og_run, _og_execute, _MISMATCH = np.empty, lib.og_run, lib.og_execute, lib.OG_MISMATCH
+_og_run, _og_execute, _MISMATCH = lib.og_run, lib.og_execute, lib.OG_MISMATCH
 
 
 class Program:
@@ -71,7 +72,7 @@ class Program:
                 try:
                     read = self._pick_feeds(feeds)
                     if out is None:
-                        written = [_empty(shape, dtype) for shape, dtype in execution.plan.outputs]
+                        written = [*starmap(execution.plan.new_output, execution.plan.outputs)]
                     else:
                         written = list(self._pick_outputs(out))
                     if state is not None:
@@ -109,7 +110,7 @@ class Program:
         with blame_call("new_state"):
             shapes = self._shapes(self.states.values(), sizes)
         return {
-            name: Tensor(new_array(shape, desc.dtype, zeroed=True))
+            name: Tensor(new_array(shape, desc.dtype, np.zeros))
             for (name, desc), shape in zip(self.states.items(), shapes, strict=True)
         }
 
@@ -135,9 +136,10 @@ class Program:
         return self._plans.cache_info()
 
     def trim(self) -> int:
-        """Drop the plans and idle arenas, and trim the pool. Returns the bytes given back."""
+        """Drop plans, idle arenas and spare outputs, and trim the pool. Returns its bytes freed."""
         self._idle.clear()
         self._plans.cache_clear()
+        self._lowered.recycler.spares.clear()
         return self.memory.trim()
 
     def _shapes(self, descs: Iterable[TensorDesc], sizes: Mapping[str, int]) -> Shapes:

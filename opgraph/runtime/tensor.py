@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
@@ -74,9 +74,9 @@ class VariantPack:
     out_tensors: Sequence[Any] = attrs.field(factory=list)
 
 
-def new_array(shape: tuple[int, ...], dtype: DType, zeroed: bool = False) -> Array:
+def new_array(shape: tuple[int, ...], dtype: DType, make: Callable[..., Array] = np.empty) -> Array:
     try:
-        return np.zeros(shape, dtype) if zeroed else np.empty(shape, dtype)
+        return make(shape, dtype)
     except MemoryError as error:
         raise OutOfMemoryError(f"no host memory for {TensorDesc(shape, dtype)}") from error
 

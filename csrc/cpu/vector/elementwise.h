@@ -1,8 +1,8 @@
 /* The element-wise tile functions. A tail runs the same vector code as the body on fewer lanes,
  * so an element's bits do not depend on where it lies. */
 
-/* y[u] = f(x[0][u], x[1][u], x[2][u]) for each u below n. */
-typedef void (*bundle_function)(bits *y, bits x[3][UNROLL], int n);
+/* y[u] = f(x[0][u], x[1][u], ...) for each u below n. */
+typedef void (*bundle_function)(bits *y, bits x[MAX_ARITY][UNROLL], int n);
 
 static bits gather_lanes(const char *from, int64_t stride, int64_t count, int size) {
   int32v narrow = {0};
@@ -34,9 +34,9 @@ INLINE void store_lanes(char *to, bits value, int64_t stride, int64_t count, int
 /* `groups` times UNROLL vectors, whose arguments are each dense or one repeated element. */
 INLINE void map_groups(bundle_function function, int arity, int size, int64_t groups,
                        const tile_view *views) {
-  bits repeated[3][UNROLL];
-  const char *from[3];
-  int64_t step[3];
+  bits repeated[MAX_ARITY][UNROLL];
+  const char *from[MAX_ARITY];
+  int64_t step[MAX_ARITY];
   UNROLLED(k, arity) {
     from[k] = views[k + 1].data;
     step[k] = UNROLL * VECTOR_BYTES;
@@ -47,7 +47,7 @@ INLINE void map_groups(bundle_function function, int arity, int size, int64_t gr
     }
   }
   for (char *to = views[0].data; groups > 0; groups--, to += UNROLL * VECTOR_BYTES) {
-    bits x[3][UNROLL], results[UNROLL];
+    bits x[MAX_ARITY][UNROLL], results[UNROLL];
     UNROLLED(k, arity)
       UNROLLED(u, UNROLL) x[k][u] = load(from[k] + u * VECTOR_BYTES);
     function(results, x, UNROLL);
@@ -59,7 +59,7 @@ INLINE void map_groups(bundle_function function, int arity, int size, int64_t gr
 INLINE void map_tile(bundle_function function, int arity, int size, int64_t rows, int64_t columns,
                      const tile_view *const *given) {
   const int64_t lanes = VECTOR_BYTES / size;
-  tile_view views[4];
+  tile_view views[1 + MAX_ARITY];
   bool regular = given[0]->column == size;
   UNROLLED(k, arity + 1) {
     views[k] = (tile_view){given[k]->data, given[k]->row, given[k]->column};
@@ -70,7 +70,7 @@ INLINE void map_tile(bundle_function function, int arity, int size, int64_t rows
     if (groups) map_groups(function, arity, size, groups, views);
     for (int64_t j = groups * UNROLL * lanes; j < columns; j += lanes) {
       int64_t count = columns - j < lanes ? columns - j : lanes;
-      bits x[3][UNROLL], result;
+      bits x[MAX_ARITY][UNROLL], result;
       UNROLLED(k, arity)
         x[k][0] = load_lanes(views[k + 1].data + j * views[k + 1].column, views[k + 1].column,
                              count, size);
@@ -86,23 +86,24 @@ INLINE void map_tile(bundle_function function, int arity, int size, int64_t rows
     map_tile(name##_##T##_bundle, arity, sizeof(T), rows, columns, views);                      \
   }
 
-#define DEFINE_VECTOR(name, T, arity, cost, expression)                          \
-  INLINE void name##_##T##_bundle(bits *y, bits x[3][UNROLL], int n) {           \
-    UNROLLED(u, n) {                                                             \
-      __attribute__((unused)) T##v a = (T##v)x[0][u], b = (T##v)x[arity / 2][u], \
-                                   c = (T##v)x[arity - 1][u], zero = {0};        \
-      y[u] = (bits)(expression);                                                 \
-    }                                                                            \
-  }                                                                              \
+#define DEFINE_VECTOR(name, T, arity, cost, expression)                                  \
+  INLINE void name##_##T##_bundle(bits *y, bits x[MAX_ARITY][UNROLL], int n) {           \
+    UNROLLED(u, n) {                                                                     \
+      __attribute__((unused)) T##v a = (T##v)x[0][u], b = (T##v)x[1 % arity][u],         \
+                                   c = (T##v)x[2 % arity][u], d = (T##v)x[3 % arity][u], \
+                                   zero = {0};                                           \
+      y[u] = (bits)(expression);                                                         \
+    }                                                                                    \
+  }                                                                                      \
   DEFINE_TILE_FUNCTION(name, T, arity)
 
-#define DEFINE_MATH(name, T, arity, cost)                              \
-  INLINE void name##_##T##_bundle(bits *y, bits x[3][UNROLL], int n) { \
-    T##v in[UNROLL], out[UNROLL];                                      \
-    UNROLLED(u, n) in[u] = (T##v)x[0][u];                              \
-    name##_##T(out, in, n);                                            \
-    UNROLLED(u, n) y[u] = (bits)out[u];                                \
-  }                                                                    \
+#define DEFINE_MATH(name, T, arity, cost)                                      \
+  INLINE void name##_##T##_bundle(bits *y, bits x[MAX_ARITY][UNROLL], int n) { \
+    T##v in[UNROLL], out[UNROLL];                                              \
+    UNROLLED(u, n) in[u] = (T##v)x[0][u];                                      \
+    name##_##T(out, in, n);                                                    \
+    UNROLLED(u, n) y[u] = (bits)out[u];                                        \
+  }                                                                            \
   DEFINE_TILE_FUNCTION(name, T, arity)
 
 #define ELEMENT(T, view, i, j) (*(T *)((view).data + (i) * (view).row + (j) * (view).column))
@@ -156,18 +157,19 @@ INLINE void map_tile(bundle_function function, int arity, int size, int64_t rows
   X(bitwise_xor, T, 2, 1, a ^ b)           \
   X(bitwise_not, T, 1, 1, ~a)
 
-/* A name like multiply_add is two operations in one pass, each still rounded. */
-#define VECTOR_FUNCTIONS(X)                     \
-  FOR_FLOATS(X, float32, int32)                 \
-  FOR_FLOATS(X, float64, int64)                 \
-  FOR_INTEGERS(X, int32)                        \
-  FOR_INTEGERS(X, int64)                        \
-  FOR_INTEGERS(X, uint64)                       \
-  X(logical_not, int32, 1, 1, a ^ 1)            \
-  X(add_add, float32, 3, 2, (a + b) + c)        \
-  X(add_multiply, float32, 3, 2, (a + b) * c)   \
-  X(multiply_add, float32, 3, 2, (a) * (b) + c) \
-  X(multiply_multiply, float32, 3, 2, (a * b) * c)
+/* A name like multiply_add is several operations in one pass, each still rounded. */
+#define VECTOR_FUNCTIONS(X)                        \
+  FOR_FLOATS(X, float32, int32)                    \
+  FOR_FLOATS(X, float64, int64)                    \
+  FOR_INTEGERS(X, int32)                           \
+  FOR_INTEGERS(X, int64)                           \
+  FOR_INTEGERS(X, uint64)                          \
+  X(logical_not, int32, 1, 1, a ^ 1)               \
+  X(add_add, float32, 3, 2, (a + b) + c)           \
+  X(add_multiply, float32, 3, 2, (a + b) * c)      \
+  X(multiply_add, float32, 3, 2, (a) * (b) + c)    \
+  X(multiply_multiply, float32, 3, 2, (a * b) * c) \
+  X(multiply_multiply_add, float32, 4, 2, (a * b) * c + d)
 
 #define MATH_FUNCTIONS(X)    \
   X(exp, float32, 1, 8)      \
