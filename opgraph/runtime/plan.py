@@ -65,7 +65,7 @@ class Plan:
 
     def check(self) -> int:
         """Verify that nothing in the arena overlaps. Returns the most bytes alive at one time."""
-        return check_arena(list(self._accesses()), self.arena_bytes)
+        return check_arena(list(self.accesses()), self.arena_bytes)
 
     def geometry(self, place: Place) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """An operand's shape and strides."""
@@ -75,7 +75,7 @@ class Plan:
 
     def largest_user(self) -> tuple[Origin, ...]:
         """The nodes of the step that needs the most of the arena."""
-        largest = max(self._accesses(), key=lambda access: access.end - access.start, default=None)
+        largest = max(self.accesses(), key=lambda access: access.end - access.start, default=None)
         return self.launches[largest.step].step.origins if largest else ()
 
     def _has_work(self, launch: Launch) -> bool:
@@ -146,7 +146,8 @@ class Plan:
         specs = [(dt.num, len(shape), _byte_count(shape, dt), shape) for shape, dt in self.arrays]
         self.native_arrays = ffi.new("og_array_spec[]", specs)
 
-    def _accesses(self) -> Iterator[Access]:
+    def accesses(self) -> Iterator[Access]:
+        """The bytes of the arena that each step touches."""
         for index, (launch, kernel) in enumerate(zip(self.launches, self.kernels, strict=True)):
             *operands, (_, workspace) = self.addresses[index]
             for place, (slot, offset) in zip(launch.places, operands, strict=True):
