@@ -1,0 +1,56 @@
+"""The `opgraph` command. A subcommand is a module with `add_arguments` and `run`."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from opgraph import __version__
+from opgraph.cli import inspect
+from opgraph.errors import OpGraphError
+from opgraph.pictures.text import printable
+
+_COMMANDS = {"inspect": inspect}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        _complain(f"{message}; see `{self.prog} --help`")
+        self.exit(2)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 0, or 1 after an error. A wrong command line exits with 2."""
+    parser = _Parser(prog="opgraph")
+    parser.add_argument("--version", action="version", version=f"opgraph {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in _COMMANDS.items():
+        summary = module.__doc__
+        module.add_arguments(commands.add_parser(name, help=summary, description=summary))
+    options = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack a name's letters
+    try:
+        _COMMANDS[options.command].run(options)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has seen enough, and Python's own flush at exit must not fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (OpGraphError, OSError, MemoryError) as error:
+        if isinstance(error, OpGraphError):
+            error.call = ""  # it would name a line of this command, not one of the user's
+        _complain("; ".join([str(error) or repr(error), *getattr(error, "__notes__", ())]))
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _complain(message: str) -> None:
+    line = " ".join(part.strip() for part in message.split("\n") if part.strip())
+    print(f"opgraph: error: {printable(line)}", file=sys.stderr)

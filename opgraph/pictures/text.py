@@ -1,0 +1,55 @@
+"""The wording that pictures and reports share."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+
+from opgraph import ops
+
+BYTE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
+
+
+def printable(text: str) -> str:
+    """One line, with the characters that would drive a terminal or break XML spelled out."""
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def columns(text: str) -> int:
+    """The width in a monospaced font."""
+    if text.isascii():
+        return len(text)
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)
+
+
+def shorten(text: str, length: int) -> str:
+    """Printable and at most `length` long. The middle goes, since paths differ at their ends."""
+    text, half = printable(text), (length - 1) // 2
+    return text if len(text) <= length else f"{text[:half]}…{text[len(text) - half :]}"
+
+
+def format_bytes(count: int) -> str:
+    power = min(max(count.bit_length() - 1, 0) // 10, len(BYTE_UNITS) - 1)
+    return f"{round(count / 1024**power, 2):g} {BYTE_UNITS[power]}"
+
+
+def tally(names: Iterable[str]) -> str:
+    """Such as "2 Add, Gelu", in order of first appearance."""
+    counts = Counter(names)
+    return ", ".join(f"{count} {name}" if count > 1 else name for name, count in counts.items())
+
+
+def short_name(operation: ops.Operation) -> str:
+    return "matmul+fused" if isinstance(operation, ops.FusedMatmul) else operation.name
+
+
+def members(operation: ops.Operation) -> list[str]:
+    """The operations of a fused program, in order. Any other operation has none."""
+    if isinstance(operation, ops.FusedMatmul):
+        return [operation.matmul.name, *members(operation.epilogue)]
+    if isinstance(operation, ops.Fused):
+        return [step.operation.name for step in operation.instructions]
+    return []
