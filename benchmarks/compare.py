@@ -20,10 +20,10 @@ import onnx
 
 from engines import ENGINES
 from limits import Limits
-from workloads import WORKLOADS
+from real_models import EXPORTED, TOLERANCE, relative_error
+from workloads import WORKLOADS, exported
 
 PEERS = [name for name in ENGINES if name != "opgraph"]
-TOLERANCE = 1e-4
 
 
 def serve(engine: str, path: Path, threads: int, connection: Connection) -> None:
@@ -74,18 +74,13 @@ class Contestant:
         return answer
 
 
-def relative_error(found: list[np.ndarray], expected: list[np.ndarray]) -> float:
-    pairs = zip(found, expected, strict=True)
-    return float(np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs]))
-
-
 def format_time(seconds: float) -> str:
     return f"{seconds * 1e6:.3g} us" if seconds < 0.9995e-3 else f"{seconds * 1e3:.3g} ms"
 
 
 def compare(name: str, folder: Path, options: argparse.Namespace) -> tuple[float, str]:
     """The speed-up over the faster peer, and the workload's row."""
-    model, feeds = WORKLOADS[name]()
+    model, feeds = WORKLOADS[name]() if name in WORKLOADS else exported(name, options.exports)
     path = folder / "workload.onnx"
     onnx.save(model, path)
     np.savez(path.with_suffix(".npz"), **feeds)
@@ -120,21 +115,34 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--seconds", type=float, default=0.25, help="for each engine in a round")
+    parser.add_argument(
+        "--exports",
+        type=Path,
+        metavar="FOLDER",
+        help=f"where export_models.py wrote; adds: {' '.join(EXPORTED)}",
+    )
     options = parser.parse_args()
-    if unknown := set(options.workloads) - WORKLOADS.keys():
+    available = [*WORKLOADS, *EXPORTED] if options.exports else list(WORKLOADS)
+    if unknown := set(options.workloads) - set(available):
         parser.error(f"no such workload: {', '.join(unknown)}")
+    names = options.workloads or available
+    for name in names:
+        if name in EXPORTED and not (options.exports / f"{name}.onnx").is_file():
+            parser.error(f"no {name}.onnx in {options.exports}: run export_models.py")
     print(f"| Workload | opgraph | {' | '.join(PEERS)} | Speed-up | Quartiles | Error |")
     print("|---" * (5 + len(PEERS)) + "|")
-    speed_ups, peaks, bandwidths = [], [], []
+    speed_ups, peaks, bandwidths = {}, [], []
     with tempfile.TemporaryDirectory() as folder:
         limits = Limits(Path(folder), options.threads)
-        for name in options.workloads or WORKLOADS:
-            speed_up, row = compare(name, Path(folder), options)
+        for name in names:
+            speed_ups[name], row = compare(name, Path(folder), options)
             print(row, flush=True)
-            speed_ups.append(speed_up)
             peaks.append(limits.gigaflops())
             bandwidths.append(limits.gigabytes_per_second())
-    print(f"\nGeometric mean: {statistics.geometric_mean(speed_ups):.2f}x")
+    print()
+    for title, group in [("Geometric mean", WORKLOADS), ("Geometric mean of exports", EXPORTED)]:
+        if ratios := [speed_ups[name] for name in group if name in speed_ups]:
+            print(f"{title}: {statistics.geometric_mean(ratios):.2f}x")
     print(f"FMA peak: {min(peaks):.0f} to {max(peaks):.0f} GFLOP/s on {options.threads} threads")
     print(f"Memory read bandwidth: {min(bandwidths):.0f} to {max(bandwidths):.0f} GB/s")
 

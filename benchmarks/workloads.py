@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-Feeds = dict[str, np.ndarray]
+from real_models import FEEDS, Feeds, download_minilm
+
 Workload = tuple[onnx.ModelProto, Feeds]
 
 
@@ -109,6 +111,18 @@ def ranker(batch: int, features: int = 200, width: int = 16) -> Workload:
     return g.finish(*towers)
 
 
+def minilm(batch: int, tokens: int) -> Workload:
+    ids = np.random.default_rng(0).integers(1000, 20000, (batch, tokens))
+    mask, types = np.ones_like(ids), np.zeros_like(ids)
+    feeds = {"input_ids": ids, "attention_mask": mask, "token_type_ids": types}
+    return onnx.load(download_minilm()), feeds
+
+
+def exported(name: str, folder: Path) -> Workload:
+    """A model from export_models.py's default exporter, at a batch of 1."""
+    return onnx.load(folder / f"{name}.onnx"), FEEDS[name]()[0]
+
+
 WORKLOADS: dict[str, Callable[[], Workload]] = {
     "gelu-2x2": partial(gelu, 2, 2),
     "gelu-64x1024": partial(gelu, 64, 1024),
@@ -120,4 +134,6 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "ffn-1": partial(ffn, 1),
     "ffn-16": partial(ffn, 16),
     "ffn-512": partial(ffn, 512),
+    "minilm-1x16": partial(minilm, 1, 16),
+    "minilm-8x128": partial(minilm, 8, 128),
 }

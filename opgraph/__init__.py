@@ -13,6 +13,7 @@ from opgraph.errors import (
     OutOfMemoryError,
     PoolError,
     ShapeError,
+    VerificationError,
 )
 from opgraph.importers import load
 from opgraph.ir.desc import TensorDesc
@@ -61,6 +62,7 @@ __all__ = [
     "TensorDesc",
     "Value",
     "VariantPack",
+    "VerificationError",
     "dtype_code",
     "load",
     "ops",

@@ -1,6 +1,7 @@
 """Every error that opgraph raises."""
 
 from collections.abc import Sequence
+from typing import Any
 
 
 class OpGraphError(Exception):
@@ -22,6 +23,10 @@ class GraphError(OpGraphError):
 
 class ShapeError(OpGraphError):
     """A shape or an axis does not suit an operation or an input."""
+
+
+class SizeConflictError(ShapeError):
+    """Two inputs give different values to one named size."""
 
 
 class DTypeError(OpGraphError):
@@ -48,5 +53,14 @@ class ExecutionError(OpGraphError):
     """A node met bad data, such as an index out of range."""
 
 
+class VerificationError(OpGraphError):
+    """A compiled program differs from the numpy reference."""
+
+
 class ModelFileError(OpGraphError):
     """A model file is unreadable or uses something that opgraph does not support."""
+
+
+def require_type(value: object, kind: Any, what: str) -> None:
+    if not isinstance(value, kind):
+        raise ArgumentError(f"expected {what}, found {type(value).__name__}")

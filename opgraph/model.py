@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Iterable, Mapping
 from typing import Any, overload
 
+import attrs
+
 from opgraph import ops
-from opgraph.errors import GraphError
+from opgraph.compiler.pipeline import skipped_passes
+from opgraph.errors import GraphError, ShapeError
 from opgraph.ir import dims, dtypes
-from opgraph.ir.desc import TensorDesc, require_shape
+from opgraph.ir.desc import MAX_RANK, TensorDesc, require_shape
 from opgraph.ir.dims import DimLike, SymbolicDim
 from opgraph.ir.dtypes import DTypeLike
 from opgraph.ir.graph import Graph, as_names
 from opgraph.ir.origin import Blame, Origin, blame_call, user_location
 from opgraph.ops.builder import GraphBuilder
+from opgraph.ops.views import expect_shape
 from opgraph.runtime.device import open_device
 from opgraph.runtime.memory import MemoryManager
 from opgraph.runtime.program import Program
+from opgraph.runtime.verify import VerifyingProgram
+
+_MOST_NODES_DRAWN = 500
 
 
 class Model:
@@ -44,6 +52,8 @@ class Model:
         """A size, or `count` of them, that each run feeds. Each new value makes a new plan."""
         origin = Origin(name, "input", user_location())
         with Blame(origin):
+            if count is not None and not (isinstance(count, int) and 0 <= count <= MAX_RANK):
+                raise ShapeError(f"expected a count of 0 to {MAX_RANK} sizes, found {count!r}")
             self.builder.claim(origin)
         names = (name,) if count is None else tuple(f"{name}_{i}" for i in range(count))
         self.builder.host_inputs[name] = names
@@ -57,6 +67,18 @@ class Model:
             return self.builder.constant(
                 value, None if dtype is None else dtypes.as_dtype(dtype), name
             )
+
+    @blame_call("tensor")
+    def tensor(self, name: str) -> ops.Value:
+        """The tensor that has this name in `print(model)`, or in the file that it was read from."""
+        found = self.builder.aliases.get(name, name)
+        if found not in self.builder.descs:
+            similar = difflib.get_close_matches(
+                str(name), self.builder.aliases or self.builder.descs
+            )
+            hint = f"; did you mean {' or '.join(map(repr, similar))}?" if similar else ""
+            raise GraphError(f"expected a tensor of {self.name!r}, found {name!r}{hint}")
+        return ops.Value(self.builder, found)
 
     def output(self, name: str, value: ops.Value) -> None:
         """Return `value` from each run under `name`."""
@@ -74,9 +96,7 @@ class Model:
                 raise GraphError(f"expected a state that has no update yet, found {name!r}")
             dtypes.require_same(state.dtype, self.builder.own(value).dtype)
             require_shape("a new value", value.shape, state.shape)
-        if value.shape != state.shape:
-            value = ops.broadcast_to(value, state.shape)  # checks the sizes once they are known
-        self._updates[name] = value.name
+        self._updates[name] = expect_shape(value, state.shape).name
 
     @property
     def inputs(self) -> Mapping[str, TensorDesc]:
@@ -103,19 +123,33 @@ class Model:
         threads: int | None = None,
         optimize: bool = True,
         skip: Iterable[str] = (),
+        keep: Iterable[str] = (),
+        verify: bool = False,
         memory: MemoryManager | None = None,
         **options: Any,
     ) -> Program:
         """Optimise for a backend, such as "cpu" or "ascend:1", and put the weights on it.
 
         `skip` names passes of `opgraph.PASSES` to leave out, and `optimize=False` leaves out all.
-        `memory` replaces the device's shared pool. Other options go to the backend.
+        `keep` names tensors to return after the outputs. With `verify`, each run is compared with
+        numpy. `memory` replaces the device's shared pool. Other options go to the backend.
         """
         with blame_call("compile"):
-            if not self._outputs and not self._updates:
+            kept = {
+                name: self.tensor(name).name for name in as_names(keep) if name not in self._outputs
+            }
+            graph = attrs.evolve(self.graph, outputs=self._outputs | kept)
+            if not graph.results:
                 raise GraphError(f"expected {self.name!r} to have an output; call model.output()")
             device = open_device(backend, threads=threads, **options)
-        return Program(self.graph, device, memory, skip, optimize)
+            skipped = skipped_passes(skip, optimize)
+        return (VerifyingProgram if verify else Program)(graph, device, memory, skipped)
+
+    def _repr_svg_(self) -> str | None:
+        """The picture that a notebook shows."""
+        from opgraph.pictures import graph_svg  # most programs never draw
+
+        return graph_svg(self.graph, limit=_MOST_NODES_DRAWN)
 
     def _declare(self, kind: str, name: str, shape: Any, dtype: Any) -> ops.Value:
         origin = Origin(name, kind, user_location())

@@ -136,7 +136,10 @@ def everything(x):
     ops.log(x)
     h = standardized(x * 1) @ (x.builder.constant(noise(8, 5)) + 1)
     h = ops.relu(h) + ops.relu(h)
-    return h * (ops.erf(h / ROOT2) + 1) * 0.5
+    weights = ops.exp(x - x.max(-1, keepdims=True))
+    image = ops.conv(x.reshape(1, 2, 4, 4), noise(3, 2, 1, 1))
+    image = ops.relu(ops.batch_norm(image, *[1 + noise(3) ** 2] * 4))
+    return h * (ops.erf(h / ROOT2) + 1) * 0.5, weights / weights.sum(-1, keepdims=True), image
 
 
 @pytest.mark.parametrize("name", og.PASSES)
@@ -144,7 +147,8 @@ def test_skipping_a_pass_changes_the_program_and_not_the_result(name):
     model, feeds = build(everything, X)
     full, partial = model.compile(), model.compile(skip=[name])
     assert (full.plan().steps, full.weight_bytes) != (partial.plan().steps, partial.weight_bytes)
-    assert_close(partial.run(feeds)["y0"], full.run(feeds)["y0"])
+    for found, expected in zip(partial.run(feeds).values(), full.run(feeds).values(), strict=True):
+        assert_close(found, expected)
 
 
 def test_a_chain_far_past_the_recursion_and_fusion_limits():
@@ -210,3 +214,76 @@ def test_an_array_is_captured_when_it_is_used_and_a_tied_one_is_stored_once():
     assert len(model.graph.constants) == 2
     outputs = model.compile().run({"x": np.ones(100)})
     assert (outputs["first"][0], outputs["second"][0]) == (2, 5)
+
+
+@pytest.mark.parametrize(
+    "last", [lambda y, c: y * WEIGHT + c, lambda y, c: y * c, lambda y, c: y * y]
+)
+def test_a_norms_own_tensors_are_not_taken_for_its_weight_or_bias(last):
+    def function(x, root):
+        centered = x - x.mean(-1, keepdims=True)
+        return last(centered / root((centered * centered).mean(-1, keepdims=True) + 0.1), centered)
+
+    assert_close(run(lambda x: function(x, ops.sqrt), X[0]), function(X[0], np.sqrt))
+
+
+def test_user_ops_merge_only_if_all_that_they_hold_is_equal():
+    @attrs.frozen
+    class Keyed(og.Operation):
+        key: str
+        factor: float
+
+        def decompose(self, x):
+            return x * self.factor
+
+    class Named(og.Operation):
+        def __init__(self, factor):
+            self.name, self.factor = "named", factor
+
+        def infer_shape(self, descs):
+            return descs
+
+        def reference(self, x):
+            return x * self.factor
+
+    def function(x):
+        return [
+            Keyed("k", 2)(x) + Keyed("k", 3)(x),
+            Named(2)(x) + Named(3)(x),
+            1 / Named(0.0)(x),
+            1 / Named(-0.0)(x),
+        ]
+
+    assert run(function, f32(1)) == [5, 5, np.inf, -np.inf]
+    assert steps(lambda x: Named(2)(x) + Named(2)(x), X) == ["named", "add"]
+
+
+def test_folding_copies_what_a_numpy_op_returns():
+    scratch = np.zeros(2, np.float32)
+
+    class Square(og.Operation):
+        def infer_shape(self, descs):
+            return descs
+
+        def reference(self, x):
+            return np.square(x, out=scratch)
+
+    def function(x):
+        return [Square()(x.builder.constant(f32(pair))) + x for pair in ([1, 2], [3, 4])]
+
+    assert_same(np.array(run(function, f32(0))), f32([[1, 4], [9, 16]]))
+
+
+def test_numbers_take_the_tensors_dtype_in_user_ops_and_graphs():
+    graph = og.GraphOperation("g", "x", "y", [og.Node(ops.Add(), ["x", "c"], "y")], {"c": 2})
+    assert_same(run(lambda x: graph(Affine(3)(x, 1)), np.float16([1])), np.float16([6]))
+
+
+def test_shape_arithmetic_launches_nothing():
+    model = og.Model()
+    x = model.input("x", ["m", "n"], "int64")
+    sizes = ops.stack([model.constant(size) for size in x.shape])
+    model.output("y", x * ops.prod(ops.where(sizes == -1, 1, sizes * 2 + 1)))
+    program = model.compile()
+    assert program.plan(m=2, n=3).steps == ["multiply"]
+    assert (program.run({"x": np.ones((2, 3), int)})["y"] == 35).all()

@@ -63,6 +63,15 @@ BUILDING = [
     (lambda m, x: m.input("z", [1], "float23"), og.DTypeError, ["float23"]),
     (lambda m, x: m.output("z", 3), og.GraphError, ["output 'z'", "int"]),
     (lambda m, x: m.update(x, x), og.GraphError, ["expected a state", "'x'"]),
+    (lambda m, x: ops.gather(x, np.array([True, False])), og.DTypeError, ["integer", "bool"]),
+    (lambda m, x: ops.layer_norm(x, (3,)), og.ArgumentError, ["an array", "(3,)"]),
+    (lambda m, x: m.input("z", ["n"]).shape[0] ** 0.5, og.ShapeError, ["size n", "model.constant"]),
+    (lambda m, x: ops.pad(x, [(1, 1)]), og.ShapeError, ["pad", "2 axes", "found 1"]),
+    (lambda m, x: ops.einsum("ij,jk->ik", x), og.ShapeError, ["einsum", "1 operand"]),
+    (lambda m, x: ops.top_k(x, 4), og.ShapeError, ["3 elements", "found 4"]),
+    (lambda m, x: ops.conv(x[None], np.ones((1, 3, 1))), og.ShapeError, ["conv", "[1, 3, 1]"]),
+    (lambda m, x: ops.max_pool(x[None], 4), og.ShapeError, ["at least 4", "found 3"]),
+    (lambda m, x: m.tensor("y"), og.GraphError, ["'y'"]),
     (lambda m, x: m.compile(), og.GraphError, ["an output"]),
 ]
 
@@ -92,6 +101,9 @@ WIRING = [
     (lambda: graph(og.Node(ops.Add, "a", "y")), ["ops.Add()"]),
     (lambda: graph(og.Node(RELU, "a", ["y", "z"])).infer_shape([DESC]), ["1 output", "found 2"]),
     (lambda: graph(og.Node(ops.Matmul(), ["a", "a"], "y")).infer_shape([DESC]), ["[2, 3] and"]),
+    (lambda: RELU.infer_shape(DESC), ["a list of TensorDesc"]),
+    (lambda: RELU.setup([1], og.Context()), ["VariantPack", "list"]),
+    (lambda: RELU.forward([1.0], None), ["Context", "NoneType"]),
     (lambda: ops.Matmul().infer_shape([DESC, DESC]), ["matmul", "[2, 3] and"]),
 ]
 
@@ -244,3 +256,59 @@ def test_a_numpy_op_that_breaks_its_promise(function, says):
     model.output("y", Mine()(model.input("x", [2], "int64")))
     with pytest.raises(og.OpGraphError, match=f"mine.*test_errors.py.*{says}"):
         model.compile().run({"x": [2, 1]})
+
+
+class Fifth(og.Operation):
+    def infer_shape(self, descs):
+        return [og.TensorDesc(descs[0].shape[1:])]
+
+    def decompose(self, x):
+        return x[5] * 2
+
+
+def nested_mean():
+    inner = og.Model()
+    x = inner.input("x", [6, 1])
+    inner.output("y", x.sum() / x.shape[0])
+    return inner.to_operation()
+
+
+@pytest.mark.parametrize("operation, says", [(Fifth(), "found 5"), (nested_mean(), r"\[6, 1\]")])
+def test_what_an_expanded_op_assumes_of_named_sizes_is_checked(operation, says):
+    model = og.Model()
+    model.output("y", operation(model.input("x", ["n", 1])))
+    program = model.compile()
+    with pytest.raises(og.ShapeError, match=says):
+        program.run({"x": np.ones((2, 1))})
+    assert program.run({"x": np.ones((6, 1))})["y"].all()
+
+
+def test_a_state_update_does_not_broadcast():
+    model = og.Model()
+    model.update(model.state("s", ["n"]), model.input("x", ["k"]))
+    program = model.compile()
+    with pytest.raises(og.ShapeError, match=r"\[3\], found \[1\]"):
+        program.run({"x": [7]}, state=program.new_state(n=3))
+
+
+def test_a_stale_pointer_cannot_reach_a_programs_weights():
+    context, x = og.Context(memory=og.MemoryManager()), noise(4, 100)
+    block = context.memory.allocate_block(1 << 16)
+    pointer = context.memory.get_block_ptr(block)
+    context.memory.free_block(block)
+    model = og.Model()
+    model.output("y", model.input("x", [1, 200]) @ noise(200, 200))
+    program = model.compile(memory=context.memory)
+    with pytest.raises(og.PoolError, match="freed"):
+        ops.Softmax().execute(og.VariantPack([x], [x.copy()]), pointer, context)
+    with pytest.raises(og.PoolError):
+        program.memory.free_block(block + 1)
+
+
+def test_a_bound_host_input_may_not_change():
+    model, count = og.Model(), np.array(1)
+    model.output("y", model.input("x", [4])[: model.host_input("k")])
+    bound = model.compile().bind({"x": f32([1, 2, 3, 4]), "k": count})
+    count += 1
+    with pytest.raises(og.ArgumentError, match="bind again"):
+        bound.run()

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+import write_reference
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -42,3 +44,10 @@ def test_importing_loads_nothing_slow(tmp_path):
     loaded = output_of("-c", "import opgraph, sys; print(*sys.modules)", folder=tmp_path).split()
     assert "opgraph.model" in loaded
     assert not {"networkx", "ml_dtypes", "onnx", "opgraph_cpu"} & set(loaded)
+
+
+def test_the_generated_docs_are_current():
+    stale = [
+        path.name for path, text in write_reference.pages().items() if path.read_text() != text
+    ]
+    assert stale == [], "run tools/write_reference.py"

@@ -17,7 +17,7 @@ MIB = 1 << 20
 
 
 def test_blocks_split_and_merge():
-    memory = og.MemoryManager(limit=2 * MIB)
+    memory = og.MemoryManager()
     blocks = [memory.allocate_block(MIB // 2) for _ in range(4)]
     pointers = [memory.get_block_ptr(block) for block in blocks]
     assert [b - a for a, b in itertools.pairwise(pointers)] == [MIB // 2] * 3
@@ -30,11 +30,11 @@ def test_blocks_split_and_merge():
 
 def test_the_pool_grows_to_its_limit_and_trims():
     memory = og.MemoryManager(limit=9 * MIB)
-    first, second = memory.allocate_block(4 * MIB), memory.allocate_block(5 * MIB)
+    first, second = memory.allocate_block(4 * MIB), memory.allocate_block(4 * MIB)
     with pytest.raises(og.OutOfMemoryError, match=f"test_memory.py.*limit is {9 * MIB}"):
-        memory.allocate_block(1)
+        memory.allocate_block(MIB + 1)
     memory.free_block(first)
-    assert (memory.trim(), memory.stats().reserved) == (4 * MIB, 5 * MIB)
+    assert 4 * MIB <= memory.trim() == memory.stats().reserved < 4.2 * MIB
     memory.free_block(second)
     memory.allocate_block(9 * MIB)
     assert memory.stats().peak_used == 9 * MIB

@@ -271,3 +271,19 @@ def test_states_are_read_before_and_change_together():
     outputs = model.compile().run({}, state=state)
     assert [array.tolist() for array in outputs.values()] == [[7, 6], [9, 9, 11]]
     assert [a.tolist() for a in state.values()] == [[3, 4, 5], [2, 1, 0], [9, 7, 8], [9, 10, 11]]
+
+
+def test_fusion_does_not_move_a_read_of_the_cache_after_its_write():
+    model = og.Model()
+    cache, key = model.state("cache", (4, 2)), model.input("key", [2])
+    scores = cache @ key[:, None]
+    model.update(cache, ops.scatter(cache, [0], key))
+    model.output("y", scores * 0.5)
+    assert "copy" not in model.compile().plan().steps
+
+
+def test_weights_and_an_arena_that_fit_a_limit_together_do_fit():
+    model = og.Model()
+    model.output("y", (model.input("x", ["n", 256]) @ noise(256, 256)).sum(0))
+    program = model.compile(memory=og.MemoryManager(limit=4 << 20))
+    assert program.run({"x": np.zeros((3000, 256))})["y"].shape == (256,)

@@ -33,6 +33,9 @@ _SUPPORTED = {
     ops.Add, ops.Subtract, ops.Multiply, ops.Divide, ops.Power, ops.Negative, ops.Abs,
     ops.FloorDivide, ops.TruncDivide, ops.Mod, ops.Fmod, ops.BitwiseNot,
     ops.Exp, ops.Log, ops.Sqrt, ops.Rsqrt, ops.Erf, ops.Tanh, ops.Sigmoid, ops.Silu, ops.Gelu,
+    ops.Floor, ops.Ceil, ops.Round, ops.Expm1, ops.Log1p, ops.LeftShift, ops.RightShift,
+    ops.Sin, ops.Cos, ops.Tan, ops.Asin, ops.Acos, ops.Atan,
+    ops.Sinh, ops.Cosh, ops.Asinh, ops.Acosh, ops.Atanh, ops.Bitcast, ops.Cumsum, ops.Cumprod,
     ops.Sum, ops.Prod, ops.Mean, ops.Max, ops.Min,
 }  # fmt: skip
 
@@ -101,6 +104,9 @@ class Assembler:
         compute = _ARITHMETIC_TYPES[source.type]
         if kind is ops.Copy or (kind is ops.Cast and source.type == result.type):
             result.registers = dict(source.registers)
+            return
+        if kind is ops.Bitcast:
+            result.registers[result.type] = self._as_type(source, source.type)
             return
         if kind is ops.Cast:
             self._define(result, self._as_type(source, compute), compute)

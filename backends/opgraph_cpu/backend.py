@@ -16,6 +16,10 @@ from opgraph_cpu.cores import usable_cores
 
 MAX_THREADS = 256
 
+_SORTED = ("float32", "float64", "int64", "uint64")
+_INDEXED = (ops.Gather, ops.GatherElements, ops.Scatter, ops.ScatterElements)
+_TAKEN_WHOLE = (ops.Fused, ops.FusedMatmul, ops.Argsort, *_INDEXED)
+
 
 class CpuBackend(og.Backend):
     """Options: `threads`, and `isa` ("avx512", "avx2" or "baseline"; also OPGRAPH_CPU_ISA)."""
@@ -42,8 +46,16 @@ class CpuBackend(og.Backend):
             return matmul.declines(*inputs)
         if isinstance(operation, ops.Reduction) and not operation.is_row_wise(inputs[0].rank):
             return "it reduces only the last axis"
-        takes_whole = type(operation) in (ops.Fused, ops.FusedMatmul, ops.Gather, ops.Scatter)
-        return None if takes_whole or has_function(operation) else "there is no kernel for it"
+        if isinstance(operation, ops.Scatter) and operation.combine != "replace":
+            if inputs[0].dtype.itemsize < 4:
+                return "it combines only elements of 32 bits or more"
+        elif type(operation) is ops.Argsort and inputs[0].dtype.name not in _SORTED:
+            return f"it sorts only {', '.join(_SORTED)}"
+        return (
+            None
+            if type(operation) in _TAKEN_WHOLE or has_function(operation)
+            else "there is no kernel for it"
+        )
 
     def fuses(self, operation: ops.Operation, inputs: Sequence[og.TensorDesc]) -> bool:
         return self.declines(operation, inputs) is None
@@ -52,7 +64,9 @@ class CpuBackend(og.Backend):
         self, operation: ops.Operation, inputs: Sequence[og.Operand], outputs: Sequence[og.Operand]
     ) -> og.KernelCall:
         if isinstance(operation, ops.Gather | ops.Scatter):
-            return og.KernelCall(operation.name, {"axis": operation.axis % inputs[0].desc.rank})
+            return _lower_indexed(operation, inputs[0].desc)
+        if isinstance(operation, ops.Argsort):
+            return og.KernelCall("argsort", {"descending": bool(operation.descending)})
         if isinstance(operation, ops.Matmul):
             operation = ops.FusedMatmul(operation, ops.Fused((), (0,)), 0)
         if isinstance(operation, ops.FusedMatmul):
@@ -63,3 +77,15 @@ class CpuBackend(og.Backend):
         for number in range(len(inputs)):
             assembler.given(number, register=number)
         return og.KernelCall("map", assembler.assemble(first_output=len(inputs)))
+
+
+def _lower_indexed(operation: ops.Gather | ops.Scatter, data: og.TensorDesc) -> og.KernelCall:
+    attributes: dict[str, Any] = {
+        "axis": operation.axis % data.rank,
+        "by_element": isinstance(operation, ops.GatherElements | ops.ScatterElements),
+    }
+    if isinstance(operation, ops.Gather):
+        return og.KernelCall("gather", attributes)
+    if operation.combine != "replace":
+        attributes["combine"] = f"{operation.combine}.{data.dtype.name}"
+    return og.KernelCall("scatter", attributes)

@@ -1,8 +1,9 @@
 /* The "gather" (data, indices -> moved) and "scatter" (data, indices, moved -> data) kernels.
- * The attribute "axis" is the indexed axis of the data. */
+ * Attributes: "axis" of the data; "by_element", if the indices have the moved elements' shape; and
+ * "combine", a tile function for a scatter to apply instead of replacing. */
 #include <string.h>
 
-#include "nest.h"
+#include "program.h"
 #include "threads.h"
 
 enum { DATA, INDICES, MOVED, OPERANDS };
@@ -10,6 +11,7 @@ enum { DATA, INDICES, MOVED, OPERANDS };
 typedef struct {
   og_kernel base;
   bool scatters;
+  tile_function combine;
   og_dtype index_type;
   int size;
   int threads;
@@ -65,6 +67,17 @@ static inline void move(const indexed_kernel *kernel, char *data, char *moved, s
   else memcpy(moved, data, bytes);
 }
 
+static void combine_line(const indexed_kernel *kernel, const tile_view *views, int64_t columns) {
+  const tile_view data = views[DATA], indices = views[INDICES], moved = views[MOVED];
+  const int64_t run = indices.column == 0 && data.column != 0 ? columns : 1;
+  for (int64_t j = 0; j < columns; j += run) {
+    char *at = locate(kernel, data.data + j * data.column, indices.data + j * indices.column);
+    const tile_view target = {at, 0, data.column},
+                    update = {moved.data + j * moved.column, 0, moved.column};
+    kernel->combine(1, run, (const tile_view *[]){&target, &target, &update});
+  }
+}
+
 static void move_line(const indexed_kernel *kernel, const tile_view *views, int64_t columns) {
   const tile_view data = views[DATA], indices = views[INDICES], moved = views[MOVED];
   const int size = kernel->size;
@@ -93,7 +106,7 @@ static void run_indexed_task(const void *argument, int64_t task, int thread) {
     tile_view views[OPERANDS];
     nest_views(loops, job->pointers, line / rows, line % rows, 0, views);
     for (int64_t row = line % rows; row < rows && line < end; row++, line++) {
-      move_line(kernel, views, nest_columns(loops));
+      (kernel->combine ? combine_line : move_line)(kernel, views, nest_columns(loops));
       for (int k = 0; k < OPERANDS; k++) views[k].data += views[k].row;
     }
   }
@@ -116,12 +129,17 @@ static og_status launch_indexed(const og_kernel *base, void *binding, og_stream 
 og_status setup_indexed(const og_device *device, const og_node *node, og_kernel **made) {
   const og_desc *data = &node->descs[DATA], *indices = &node->descs[INDICES];
   const int axis = (int)integer_attribute(node->attributes, "axis", 0);
-  const int after = data->rank - axis - 1, rank = axis + indices->rank + after;
+  const bool by_element = integer_attribute(node->attributes, "by_element", 0);
+  const int after = data->rank - axis - 1,
+            rank = by_element ? data->rank : axis + indices->rank + after;
   if (rank > OG_MAX_RANK) return fail(OG_FAILED, "expected at most %d axes", OG_MAX_RANK);
   og_status status = new_kernel(sizeof(indexed_kernel), launch_indexed, made);
   if (status != OG_OK) return status;
   indexed_kernel *kernel = (indexed_kernel *)*made;
   kernel->scatters = strcmp(node->op, "scatter") == 0;
+  if (find_attribute(node->attributes, "combine") &&
+      !(kernel->combine = named_function(device->isa, node, "combine")))
+    return fail(OG_FAILED, "expected 'combine' to name a function");
   kernel->index_type = indices->dtype;
   kernel->size = dtype_size(data->dtype);
   kernel->limit = data->shape[axis];
@@ -130,13 +148,19 @@ og_status setup_indexed(const og_device *device, const og_node *node, og_kernel 
   /* Both are spread over the moved elements' axes, with size 1 on each other's. */
   og_desc spread_data = {.dtype = data->dtype, .rank = rank};
   og_desc spread_indices = {.dtype = indices->dtype, .rank = rank};
-  for (int i = 0; i < rank; i++) {
+  for (int i = 0; i < rank && !by_element; i++) {
     const bool indexed = i >= axis && i < rank - after;
     const int own = indexed ? i - axis : i < axis ? i : i - indices->rank + 1;
     og_desc *spread = indexed ? &spread_indices : &spread_data;
     spread_data.shape[i] = spread_indices.shape[i] = 1;
     spread->shape[i] = (indexed ? indices : data)->shape[own];
     spread->strides[i] = (indexed ? indices : data)->strides[own];
+  }
+  if (by_element) {
+    spread_indices = *indices;
+    memcpy(spread_data.shape, indices->shape, sizeof indices->shape);
+    memcpy(spread_data.strides, data->strides, sizeof data->strides);
+    spread_data.strides[axis] = 0;
   }
   nest_add(&kernel->loops, &spread_data);
   nest_add(&kernel->loops, &spread_indices);

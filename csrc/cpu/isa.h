@@ -22,8 +22,8 @@ typedef struct {
   tile_function run;
   int arity;
   int result_size;
-  int cost; /* rough cycles per vector, to decide whether threads pay */
-  bool reduces;
+  int cost;     /* rough cycles per vector, to decide whether threads pay */
+  bool reduces; /* or scans: either way it needs each row whole and apart */
 } tile_entry;
 
 /* c = a * b + addend. A row of `a`, `c` or `addend` is dense. `b` is cut into panels of

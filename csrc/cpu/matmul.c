@@ -83,7 +83,7 @@ static void prepare_b(const matmul_kernel *self, char *b, int64_t start, int64_t
       self->load_b(1, block->depth * width, views);
     } else {
       /* Stale lanes would be harmless, but for denormals among them being slow. */
-      if (block->columns - done < width) memset(to, 0, (size_t)block->b_panel);
+      if (block->depth && block->columns - done < width) memset(to, 0, (size_t)block->b_panel);
       self->load_b(block->depth, smaller(width, block->columns - done), views);
     }
     to += block->b_panel;
@@ -202,12 +202,6 @@ static void reserve_scratch(matmul_kernel *self) {
   const int64_t c_bytes = self->writes_in_place ? 0 : rows * columns * self->size;
   self->scratch_bytes = self->c_scratch + round_up(c_bytes, CACHE_LINE);
   self->base.workspace_bytes = (uint64_t)(self->threads * self->scratch_bytes);
-}
-
-static tile_function named_function(const cpu_isa *isa, const og_node *node, const char *name) {
-  const char *text = text_attribute(node->attributes, name, "");
-  const tile_entry *entry = find_function(isa, text, strlen(text));
-  return entry ? entry->run : NULL;
 }
 
 og_status setup_matmul(const og_device *device, const og_node *node, og_kernel **kernel) {

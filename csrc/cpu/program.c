@@ -4,12 +4,18 @@
 
 enum { FIELDS = 2 + MAX_ARITY };
 
-const tile_entry *find_function(const cpu_isa *isa, const char *name, size_t length) {
+static const tile_entry *find_function(const cpu_isa *isa, const char *name, size_t length) {
   for (const tile_entry *entry = isa->functions; entry->name; entry++)
     if (entry->name[0] == name[0] && strncmp(entry->name, name, length) == 0 &&
         !entry->name[length])
       return entry;
   return NULL;
+}
+
+tile_function named_function(const cpu_isa *isa, const og_node *node, const char *name) {
+  const char *text = text_attribute(node->attributes, name, "");
+  const tile_entry *entry = find_function(isa, text, strlen(text));
+  return entry ? entry->run : NULL;
 }
 
 size_t program_bytes(const og_node *node) {
@@ -40,7 +46,7 @@ og_status program_load(program *self, const cpu_isa *isa, const og_node *node, i
       code[i].registers[k] = (uint8_t)fields[k + 1];
     }
     self->cost += code[i].one_column && !entry->reduces ? 0 : entry->cost;
-    self->needs_whole_rows |= code[i].one_column;
+    self->needs_whole_rows |= code[i].one_column || entry->reduces;
     self->has_wide_scratch |= !code[i].one_column && fields[1] >= operands;
   }
   return OG_OK;

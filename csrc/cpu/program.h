@@ -29,7 +29,8 @@ typedef struct {
   instruction *code;
 } program;
 
-const tile_entry *find_function(const cpu_isa *isa, const char *name, size_t length);
+/* The tile function that a text attribute names, or NULL. */
+tile_function named_function(const cpu_isa *isa, const og_node *node, const char *name);
 
 /* The room that a node's instructions need, which the kernel allocates after itself. */
 size_t program_bytes(const og_node *node);

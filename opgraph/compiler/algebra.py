@@ -43,6 +43,14 @@ class Pattern:
             yield pattern.branch(), node.inputs[0], node.inputs[1]
             yield pattern, node.inputs[1], node.inputs[0]
 
+    def reduction(self, tensor: str, kind: type[ops.Reduction]) -> tuple[str, list[int]] | None:
+        """The input and the axes, counted from the end, of a reduction that keeps its axes."""
+        node = self.take(tensor, kind)
+        if node is None or not isinstance(node.operation, kind) or not node.operation.keepdims:
+            return None
+        rank = self.wiring.graph.descs[tensor].rank
+        return node.inputs[0], [axis - rank for axis in node.operation.reduced_axes(rank)]
+
     def scalar(self, tensor: str) -> float | None:
         array = self.wiring.graph.constants.get(tensor)
         return float(array.reshape(())) if array is not None and array.size == 1 else None

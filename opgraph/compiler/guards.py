@@ -11,6 +11,7 @@ from opgraph.ir.desc import TensorDesc, require_shape
 from opgraph.ir.dims import Bindings
 from opgraph.ir.graph import Graph
 from opgraph.ir.origin import Blame, Origin
+from opgraph.ops.identity import key_of
 
 
 @attrs.frozen
@@ -30,16 +31,25 @@ class Guard:
                 require_shape("a result", found.shape, bindings.numbers(promised.shape))
 
 
-def collect_guards(graph: Graph) -> list[Guard]:
-    """A guard for each distinct node with a symbolic size. Layers repeat, so there are few."""
+def collect_guards(*graphs: Graph) -> list[Guard]:
+    """A guard for each distinct node with a symbolic size. Layers repeat, so there are few.
+
+    Pass the graph before and after the user's own operations are expanded.
+    """
     guards: dict[Hashable, Guard] = {}
-    for node in graph.nodes:
+    for graph, node in ((each, node) for each in graphs for node in each.nodes):
         operation, inputs = node.operation, graph.descs_of(node.inputs)
-        key = (operation.key, inputs)
-        if key in guards:
+        key = (key_of(operation), inputs)
+        if key in guards or _is_traced(operation):
             continue
         if isinstance(operation, ops.Elementwise) and len({d.shape for d in inputs} - {()}) < 2:
             continue
         if operation.is_symbolic or not all(desc.is_static for desc in inputs):
             guards[key] = Guard(operation, inputs, graph.descs_of(node.outputs), node.origins)
     return list(guards.values())
+
+
+def _is_traced(operation: ops.Operation) -> bool:
+    """Whether its only shape rule is its decomposition, whose nodes have their own guards."""
+    kind, base = type(operation), ops.Operation
+    return kind.infer_shape is base.infer_shape and kind.output_descs is base.output_descs

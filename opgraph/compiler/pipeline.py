@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Collection, Iterable
 
+from opgraph.compiler.passes.batch_norm import fold_batch_norms
 from opgraph.compiler.passes.common import merge_common_nodes
 from opgraph.compiler.passes.dead import remove_dead_nodes
 from opgraph.compiler.passes.decompose import decompose
@@ -14,9 +15,11 @@ from opgraph.compiler.passes.fuse import fuse_elementwise
 from opgraph.compiler.passes.gelu import recognize_gelu
 from opgraph.compiler.passes.norms import recognize_norms
 from opgraph.compiler.passes.simplify import simplify
+from opgraph.compiler.passes.softmax import recognize_softmax
+from opgraph.compiler.passes.transposes import cancel_transposes
 from opgraph.compiler.target import Target
 from opgraph.errors import ArgumentError
-from opgraph.ir.graph import Graph
+from opgraph.ir.graph import Graph, as_names
 
 _log = logging.getLogger(__name__)
 
@@ -27,6 +30,9 @@ _PASSES: dict[str, Callable[[Graph, Target], Graph]] = {
     "common": merge_common_nodes,
     "gelu": recognize_gelu,
     "norms": recognize_norms,
+    "softmax": recognize_softmax,
+    "batch_norm": fold_batch_norms,
+    "transposes": cancel_transposes,
     "fuse": fuse_elementwise,
     "epilogue": fuse_epilogues,
 }
@@ -37,7 +43,7 @@ _TIDY = ("dead", "simplify", "fold", "common", "dead")
 
 
 def skipped_passes(skip: Iterable[str], optimize: bool) -> frozenset[str]:
-    names = [skip] if isinstance(skip, str) else list(skip)
+    names = as_names(skip or ())
     for name in names:
         if name not in PASSES:
             raise ArgumentError(f"expected a pass among {', '.join(PASSES)}; found {name!r}")
@@ -54,8 +60,9 @@ def optimize(graph: Graph, target: Target, skip: Collection[str]) -> Graph:
                 _log.debug("after %s:\n%s", name, graph)
         return graph
 
-    graph = apply(decompose(graph, target, keep_coarse=True), *_TIDY, "gelu", "norms")
-    primitive = decompose(graph, target)
+    graph = apply(decompose(graph, target, keep_coarse=True), *_TIDY)
+    recognized = apply(graph, "gelu", "norms", "softmax", "batch_norm")
+    primitive = decompose(recognized, target)
     if primitive is not graph:
-        graph = apply(primitive, *_TIDY)
+        graph = apply(primitive, "transposes", *_TIDY)
     return apply(graph, "fuse", "epilogue", "dead")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from opgraph.compiler.free_list import FreeList
 
 _GOOD_ENOUGH = 1.02
-_MOST_SEARCHED = 3000  # the search by size is quadratic
+_MOST_SEARCHED = 3000  # the search by priority is quadratic
 
 
 class Lifetime(NamedTuple):
@@ -29,20 +29,29 @@ class Arena(NamedTuple):
 def plan_arena(lifetimes: Sequence[Lifetime]) -> Arena:
     """Try a fast method, then slower ones while the arena is well above its lower bound."""
     best = _in_time_order(lifetimes)
-    goal = _peak(lifetimes) * _GOOD_ENOUGH
-    for priority in (_largest_first, _longest_first):
-        if best.size > goal and len(lifetimes) <= _MOST_SEARCHED:
-            order = sorted(range(len(lifetimes)), key=[*map(priority, lifetimes)].__getitem__)
+    loads = _bytes_alive(lifetimes)
+
+    def busiest_step_first(index: int) -> tuple[int, int]:
+        size, first, last = lifetimes[index]
+        return -max(loads[first : last + 1]), -size
+
+    def largest_area_first(index: int) -> tuple[int, int]:
+        size, first, last = lifetimes[index]
+        return -size * (last - first + 1), first
+
+    for priority in (busiest_step_first, largest_area_first):
+        if best.size > max(loads) * _GOOD_ENOUGH and len(lifetimes) <= _MOST_SEARCHED:
+            order = sorted(range(len(lifetimes)), key=priority)
             best = min(best, _lowest_fit(lifetimes, order), key=lambda arena: arena.size)
     return best
 
 
-def _largest_first(lifetime: Lifetime) -> tuple[int, int]:
-    return -lifetime.size, lifetime.first
-
-
-def _longest_first(lifetime: Lifetime) -> tuple[int, int]:
-    return lifetime.first - lifetime.last, -lifetime.size
+def _bytes_alive(lifetimes: Sequence[Lifetime]) -> list[int]:
+    changes = [0] * (max((lifetime.last for lifetime in lifetimes), default=0) + 2)
+    for size, first, last in lifetimes:
+        changes[first] += size
+        changes[last + 1] -= size
+    return list(itertools.accumulate(changes))
 
 
 def _events(lifetimes: Sequence[Lifetime]) -> list[tuple[int, bool, int, int]]:
@@ -53,11 +62,6 @@ def _events(lifetimes: Sequence[Lifetime]) -> list[tuple[int, bool, int, int]]:
         if size
         for event in ((first, False, -size, index), (last, True, -size, index))
     )
-
-
-def _peak(lifetimes: Sequence[Lifetime]) -> int:
-    changes = (size if releases else -size for _, releases, size, _ in _events(lifetimes))
-    return max(itertools.accumulate(changes), default=0)
 
 
 def _in_time_order(lifetimes: Sequence[Lifetime]) -> Arena:

@@ -31,6 +31,7 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
             renamed.update(zip(node.outputs, replacements, strict=True))
     if not renamed:
         return graph
+    builder.aliases = {name: renamed.get(tensor, tensor) for name, tensor in graph.aliases.items()}
     return builder.finish(
         {name: renamed.get(tensor, tensor) for name, tensor in graph.outputs.items()},
         {name: renamed.get(tensor, tensor) for name, tensor in graph.updates.items()},
@@ -69,6 +70,8 @@ class Wiring:
         members = set(members)
         *interior, last = sorted(members, key=self.position.__getitem__)
         if any(self.escapes(name, members) for node in interior for name in node.outputs):
+            return None
+        if any(self.writers.get(name) in members for name in inputs):
             return None
         descs = operation.infer_shape(self.graph.descs_of(inputs))
         if tuple(descs) != self.graph.descs_of(last.outputs):

@@ -15,7 +15,8 @@ from opgraph.compiler.placement import (
     internal_place,
     wanted_places,
 )
-from opgraph.ir.graph import Graph, Node
+from opgraph.ir.desc import product
+from opgraph.ir.graph import Graph, Node, order_nodes
 from opgraph.ir.origin import Origin
 
 
@@ -39,19 +40,21 @@ class Schedule:
 
     steps: tuple[Step, ...]
     external: tuple[Buffer, ...]
-    sizes: dict[Buffer, Node]
+    sizes: dict[tuple[Buffer, ...], Node]
     """The buffers that a plan fills from its named sizes."""
 
 
 def schedule(graph: Graph) -> Schedule:
-    return _Scheduler(graph).run()
+    # An in-place write waits until it is needed, so that readers of the old value come first.
+    postponed = sorted(graph.nodes, key=lambda node: node.operation.overwrites is not None)
+    return _Scheduler(attrs.evolve(graph, nodes=order_nodes(postponed, graph.given))).run()
 
 
 class _Scheduler:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.steps: list[Step] = []
-        self.sizes: dict[Buffer, Node] = {}
+        self.sizes: dict[tuple[Buffer, ...], Node] = {}
         given: dict[BufferKind, tuple[str, ...]] = {
             "input": graph.inputs,
             "state": graph.states,
@@ -86,11 +89,11 @@ class _Scheduler:
         inputs = [self.places[name] for name in node.inputs]
         if isinstance(operation, ops.View):
             return self._view(operation, node)
-        if isinstance(operation, ops.Sizes):
-            buffer = Buffer(node.outputs[0], "sizes", self.graph.descs[node.outputs[0]])
-            self.sizes[buffer] = node
-            return [buffer.whole]
-        outputs = [self.wanted.get(n) or internal_place(self.graph, n) for n in node.outputs]
+        if isinstance(operation, ops.PlanConstant):
+            buffers = tuple(Buffer(name, "sizes", self.graph.descs[name]) for name in node.outputs)
+            self.sizes[buffers] = node
+            return [buffer.whole for buffer in buffers]
+        outputs = [self._output_place(node, name) for name in node.outputs]
         if isinstance(operation, ops.Concat):
             parts = concat_parts(self.graph, node, outputs[0])
             for source, part in zip(inputs, parts, strict=True):
@@ -107,6 +110,16 @@ class _Scheduler:
             if place is not self.wanted.get(name)
         )
         return outputs
+
+    def _output_place(self, node: Node, tensor: str) -> Place:
+        wanted = self.wanted.get(tensor)
+        is_product = isinstance(node.operation, ops.Matmul | ops.FusedMatmul)
+        if wanted and is_product and self.graph.descs[node.inputs[1]].rank == 2:
+            # Cutting one tall product into many short ones would cost more than a copy.
+            *rows, columns = wanted.layout.shape
+            if wanted.layout.reshaped((product(rows), columns)) is None:
+                wanted = None
+        return wanted or internal_place(self.graph, tensor)
 
     def _view(self, operation: ops.View, node: Node) -> list[Place]:
         source = self.places[node.inputs[0]]

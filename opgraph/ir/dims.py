@@ -15,6 +15,7 @@ from typing import Any, TypeAlias
 import attrs
 
 from opgraph.errors import ShapeError
+from opgraph.ir.origin import blame_call
 
 _LONGEST_FACTOR_TEXT = 120
 
@@ -78,6 +79,18 @@ class SymbolicDim:
     __rfloordiv__ = _arithmetic(lambda a, b: floordiv(b, a))
     __mod__ = _arithmetic(lambda a, b: a - floordiv(a, b) * b)
     __rmod__ = _arithmetic(lambda a, b: b - floordiv(b, a) * a)
+
+    def _refuse(self, other: object = None) -> Any:
+        if hasattr(other, "builder"):  # a tensor, which takes a size as a scalar
+            return NotImplemented
+        with blame_call(f"the size {self}"):
+            raise ShapeError(
+                "it has no value until the model runs, and supports only +, -, *, // and %; "
+                "model.constant(size, dtype) makes it a tensor"
+            )
+
+    __lt__ = __le__ = __gt__ = __ge__ = __truediv__ = __rtruediv__ = __pow__ = _refuse
+    __float__ = _refuse
 
     def __neg__(self) -> Dim:
         return self * -1

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from opgraph.errors import DTypeError
+from opgraph.errors import DTypeError, OutOfMemoryError
 
 Array: TypeAlias = np.ndarray[tuple[Any, ...], np.dtype[Any]]
 DType: TypeAlias = np.dtype[Any]
@@ -88,8 +88,15 @@ def as_array(value: object) -> Array:
 def convert(value: object, dtype: DType) -> Array:
     """`value` as an array of `dtype`. Floats may round; nothing truncates, wraps or overflows."""
     array = as_array(value)
-    if array.dtype == dtype:
-        return array
+    try:
+        return array if array.dtype == dtype else _converted(array, dtype)
+    except OverflowError as error:
+        raise DTypeError(f"expected values that fit {dtype}: {error}") from error
+    except MemoryError as error:
+        raise OutOfMemoryError(f"no host memory to convert {array.size} values") from error
+
+
+def _converted(array: Array, dtype: DType) -> Array:
     if array.size == 0:
         return np.empty(array.shape, dtype)
     found = KINDS.get(name_of(array.dtype))

@@ -66,7 +66,8 @@ class Graph:
 
     `outputs` and `updates` map an output's or a state's name to the tensor that gives its value.
     `host_inputs` are the inputs whose values are sizes, with the symbols that they define.
-    `declarations` says where each input and state was declared.
+    `declarations` says where each input and state was declared. `aliases` gives other names to
+    tensors, and follows them through rewrites.
     """
 
     name: str
@@ -79,6 +80,12 @@ class Graph:
     nodes: tuple[Node, ...]
     outputs: Mapping[str, str]
     updates: Mapping[str, str]
+    aliases: Mapping[str, str]
+
+    @property
+    def given(self) -> set[str]:
+        """The tensors that no node writes."""
+        return {*self.inputs, *self.states, *self.constants}
 
     @property
     def results(self) -> list[str]:

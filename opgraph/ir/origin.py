@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from contextlib import ContextDecorator
 from types import FrameType, TracebackType
 
 import attrs
@@ -30,9 +31,13 @@ class Origin:
 def user_location() -> str:
     """The file and line of the innermost caller outside opgraph."""
     frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "opgraph":
+    while frame.f_back and _package_of(frame) in ("opgraph", "contextlib"):
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", "")).partition(".")[0]
 
 
 def describe(origins: Sequence[Origin]) -> str:
@@ -41,7 +46,7 @@ def describe(origins: Sequence[Origin]) -> str:
     return f"{text} and {hidden} more" if hidden > 0 else text
 
 
-class Blame:
+class Blame(ContextDecorator):
     """A context in which every OpGraphError gets `origins` put before its message.
 
     With a `call` instead, that function and the user's line go there, unless a node is named too.

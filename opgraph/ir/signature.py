@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from opgraph.errors import ShapeError
+from opgraph.errors import SizeConflictError
 from opgraph.ir import dims
 from opgraph.ir.desc import format_shape, require_shape
 from opgraph.ir.dims import Bindings, Dim, Shape
@@ -28,7 +28,7 @@ def match_shapes(graph: Graph, shapes: Mapping[str, Shape], known: Mapping[str, 
                 if symbol not in sizes:
                     sizes[symbol], sources[symbol] = size, f" as in {name!r}"
                 elif dims.differ(sizes[symbol], size):
-                    raise ShapeError(
+                    raise SizeConflictError(
                         f"expected shape {format_shape(declared)} with {symbol} = "
                         f"{sizes[symbol]}{sources.get(symbol, '')}, found {format_shape(found)}"
                     )

@@ -11,7 +11,9 @@ import numpy as np
 from opgraph.errors import ArgumentError
 from opgraph.ir.dtypes import Array
 from opgraph.ir.origin import blame_call
-from opgraph.ops.elementwise import NUMBERS, Elementwise, per_element
+from opgraph.ops.composing import like, rounded_once
+from opgraph.ops.elementwise import NUMBERS, Elementwise, clip, exp, per_element, where
+from opgraph.ops.maths import expm1, log1p
 from opgraph.ops.value import Value
 
 GELU_TANH_SCALE = math.sqrt(2 / math.pi)
@@ -57,7 +59,7 @@ class Gelu(Elementwise):
     approximate: Literal["none", "tanh"] = "none"
 
     def __attrs_post_init__(self) -> None:
-        if self.approximate not in ("none", "tanh"):
+        if not isinstance(self.approximate, str) or self.approximate not in ("none", "tanh"):
             with blame_call("gelu"):
                 raise ArgumentError(
                     f"expected approximate to be 'none' or 'tanh', found {self.approximate!r}"
@@ -85,3 +87,58 @@ relu, sigmoid, tanh, silu = Relu(), Sigmoid(), Tanh(), Silu()
 def gelu(x: Value, approximate: Literal["none", "tanh"] = "none") -> Value:
     """GELU; see Gelu."""
     return Gelu(approximate)(x)
+
+
+@rounded_once
+def leaky_relu(x: Value, slope: Any = 0.01) -> Value:
+    """x, or slope * x below zero. With a tensor as the slope it is PReLU."""
+    return where(x < 0, x * like(x, slope), x)
+
+
+@rounded_once
+def elu(x: Value, alpha: float = 1.0) -> Value:
+    """x, or alpha * (exp(x) - 1) below zero."""
+    return where(x < 0, alpha * expm1(x), x)
+
+
+@rounded_once
+def selu(x: Value, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> Value:
+    """gamma * elu(x, alpha)."""
+    return gamma * elu(x, alpha)
+
+
+@rounded_once
+def celu(x: Value, alpha: float = 1.0) -> Value:
+    """x, or alpha * (exp(x / alpha) - 1) below zero."""
+    return where(x < 0, alpha * expm1(x / alpha), x)
+
+
+@rounded_once
+def hard_sigmoid(x: Value, slope: float = 1 / 6, offset: float = 0.5) -> Value:
+    """slope * x + offset, limited to [0, 1]."""
+    return clip(x * slope + offset, 0, 1)
+
+
+@rounded_once
+def hard_swish(x: Value) -> Value:
+    """x * hard_sigmoid(x)."""
+    return clip(x, -3) * hard_sigmoid(x)
+
+
+@rounded_once
+def softplus(x: Value) -> Value:
+    """log(1 + exp(x)), without overflow."""
+    return relu(x) + log1p(exp(-abs(x)))
+
+
+@rounded_once
+def softsign(x: Value) -> Value:
+    """x / (1 + |x|)."""
+    finite = clip(x, -1e30, 1e30)
+    return finite / (1 + abs(finite))
+
+
+@rounded_once
+def mish(x: Value) -> Value:
+    """x * tanh(softplus(x))."""
+    return clip(x, -1e30) * tanh(softplus(x))

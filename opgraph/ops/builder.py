@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from opgraph import ops
-from opgraph.errors import DTypeError, GraphError
+from opgraph.errors import DTypeError, GraphError, OpGraphError
 from opgraph.ir import dtypes
 from opgraph.ir.desc import TensorDesc
 from opgraph.ir.dims import SymbolicDim
@@ -35,6 +35,7 @@ class GraphBuilder:
         self.constants: dict[str, Array] = {}
         self.descs: dict[str, TensorDesc] = {}
         self.nodes: list[Node] = []
+        self.aliases: dict[str, str] = {}
         self._counts: dict[str, int] = {}
         self._origins: tuple[Origin, ...] = ()
         self._copies: dict[tuple[int, DType], tuple[weakref.ref[Array], str]] = {}
@@ -99,7 +100,7 @@ class GraphBuilder:
                 return operation.expand(self, values, f"{name}/")
             inputs = [value.name for value in values]
             descs = infer(operation, [self.descs[tensor] for tensor in inputs])
-        outputs = [name]
+        outputs = [self.fresh_name(name, numbered=False)]  # a constant may just have taken it
         if len(descs) > 1:
             outputs = [self.fresh_name(f"{name}:{i}", numbered=False) for i in range(len(descs))]
         self.descs.update(zip(outputs, descs, strict=True))
@@ -149,6 +150,7 @@ class GraphBuilder:
             tuple(self.nodes),
             dict(outputs),
             dict(updates),
+            dict(self.aliases),
         )
 
     def _as_values(self, operation: Operation, operands: Sequence[Any]) -> list[Value]:
@@ -165,7 +167,12 @@ def infer(operation: Operation, descs: Sequence[TensorDesc]) -> Sequence[TensorD
     """`infer_shape`, with a clear error if a user's own rule returns something else."""
     if operation.decompose is None and operation.reference is None:
         raise GraphError(f"expected {type(operation).__name__} to define decompose or reference")
-    found: object = operation.infer_shape(descs)
+    try:
+        found: object = operation.infer_shape(descs)
+    except (OpGraphError, RecursionError):
+        raise
+    except Exception as error:
+        raise GraphError(f"its shape rule raised {error!r} for {list(descs)}") from error
     if not (found and isinstance(found, list | tuple) and {*map(type, found)} == {TensorDesc}):
         raise GraphError(f"expected a list of TensorDesc from infer_shape, found {found!r}")
     return found

@@ -7,15 +7,16 @@ from typing import Any
 
 import attrs
 
-from opgraph.errors import DTypeError, GraphError
+from opgraph.errors import DTypeError, GraphError, require_type
 from opgraph.ir.dims import Bindings
 from opgraph.ir.dtypes import DType
 from opgraph.ir.graph import Graph, Node, as_names, order_nodes
 from opgraph.ir.origin import Blame, blame_call
 from opgraph.ir.signature import match_shapes
-from opgraph.ops.builder import MAX_NESTING, GraphBuilder, builder_of, natural_dtype
+from opgraph.ops.builder import MAX_NESTING, GraphBuilder, builder_of
 from opgraph.ops.operation import Operation
 from opgraph.ops.value import Value
+from opgraph.ops.views import expect_shape
 
 
 class GraphOperation(Operation):
@@ -39,9 +40,10 @@ class GraphOperation(Operation):
         with blame_call(f"graph {name!r}"):
             owner = GraphBuilder(name)
             self.constants = {
-                key: owner.constants[owner.constant(value).name]
+                key: value if _is_number(value) else owner.constants[owner.constant(value).name]
                 for key, value in (constants or {}).items()
             }
+            require_type(nodes, Iterable, "a list of Nodes")
             self.nodes = self._check_wiring(list(nodes))
             nested = [n.operation for n in self.nodes if isinstance(n.operation, GraphOperation)]
             self._depth: int = 1 + max((graph._depth for graph in nested), default=0)
@@ -74,7 +76,7 @@ class GraphOperation(Operation):
 
     def constant_dtype(self, position: int, value: Any, peers: Sequence[DType | None]) -> DType:
         if self.source is None:
-            return natural_dtype(value)
+            return super().constant_dtype(position, value, peers)
         return self.source.descs[self.inputs[position]].dtype
 
     def decompose(self, *inputs: Value) -> tuple[Value, ...]:
@@ -84,10 +86,12 @@ class GraphOperation(Operation):
         self, builder: GraphBuilder, inputs: Sequence[Value], prefix: str
     ) -> tuple[Value, ...]:
         """Add the nodes to `builder`, with `prefix` before their names."""
-        values = dict(zip(self.inputs, inputs, strict=True))
+        values: dict[str, Any] = dict(zip(self.inputs, inputs, strict=True))
         bindings = self._match_declared(values)
         for name, array in self.constants.items():
-            values[name] = builder.constant(array, name=prefix + name)
+            values[name] = (
+                array if _is_number(array) else builder.constant(array, name=prefix + name)
+            )
         for node in self.nodes:
             origins = tuple(attrs.evolve(o, name=prefix + o.name) for o in node.origins)
             operands = [values[name] for name in node.inputs]
@@ -99,7 +103,8 @@ class GraphOperation(Operation):
                         f"expected {len(results)} output name(s), found {len(node.outputs)}"
                     )
             values.update(zip(node.outputs, results, strict=True))
-        return tuple(values[name] for name in self.outputs)
+        outputs = [values[name] for name in self.outputs]
+        return tuple(builder.constant(x) if _is_number(x) else x for x in outputs)
 
     def _check_wiring(self, nodes: list[Node]) -> tuple[Node, ...]:
         given = [*self.inputs, *self.constants]
@@ -120,7 +125,7 @@ class GraphOperation(Operation):
             raise GraphError("expected at least one output, found none")
         return ordered
 
-    def _match_declared(self, inputs: Mapping[str, Value]) -> Bindings:
+    def _match_declared(self, inputs: dict[str, Value]) -> Bindings:
         if self.source is None:
             return Bindings({})
         for name, value in inputs.items():
@@ -128,9 +133,19 @@ class GraphOperation(Operation):
             if value.dtype != expected:
                 origin = self.source.declarations[name]
                 raise DTypeError(f"{origin}: expected {expected}, found {value.dtype}")
-        return match_shapes(self.source, {name: v.shape for name, v in inputs.items()}, {})
+        bindings = match_shapes(self.source, {name: v.shape for name, v in inputs.items()}, {})
+        for name, value in inputs.items():
+            with value.builder.standing_for((self.source.declarations[name],)):
+                declared = self.source.descs[name].substitute(bindings)
+                inputs[name] = expect_shape(value, declared.shape)
+        return bindings
 
     def __repr__(self) -> str:
         return (
             f"<GraphOperation {self.name}: {', '.join(self.inputs)} -> {', '.join(self.outputs)}>"
         )
+
+
+def _is_number(value: object) -> bool:
+    """A Python number stays one, so that it takes the dtype of whatever it meets."""
+    return type(value) in (int, float)

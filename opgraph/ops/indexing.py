@@ -1,10 +1,10 @@
-"""Operations that move elements by index, join tensors, or turn sizes into data."""
+"""Operations that move elements by index, or join tensors."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, get_args
 
 import attrs
 import numpy as np
@@ -12,14 +12,17 @@ import numpy as np
 from opgraph.errors import ExecutionError, ShapeError
 from opgraph.ir import dims, dtypes
 from opgraph.ir.desc import TensorDesc, normalize_axis, require_broadcasts_to, require_shape
-from opgraph.ir.dims import Dim, Shape, SymbolicDim
+from opgraph.ir.dims import Shape, SymbolicDim
 from opgraph.ir.dtypes import Array, DType
 from opgraph.ir.layout import Layout
 from opgraph.ir.origin import blame_call
 from opgraph.ops import views
 from opgraph.ops.builder import natural_dtype
+from opgraph.ops.composing import require_choice, widened
 from opgraph.ops.operation import Operation, SameType
 from opgraph.ops.value import Value
+
+Combine = Literal["replace", "add", "multiply", "maximum", "minimum"]
 
 
 def index_error(index: int, size: int) -> ExecutionError:
@@ -34,6 +37,8 @@ class Indexed(Operation):
 
     def constant_dtype(self, position: int, value: Any, peers: Sequence[DType | None]) -> DType:
         if position == 1:
+            if np.size(value):
+                dtypes.require_kind(natural_dtype(value), "integer")  # a mask is no index
             return dtypes.INT64
         return natural_dtype(value) if peers[0] is None else peers[0]
 
@@ -50,6 +55,25 @@ class Indexed(Operation):
         return (slice(None),) * (self.axis % data.ndim) + (indices.astype(np.intp),)
 
 
+class ByElement(Indexed):
+    """The indices have the data's rank, and each picks one element along `axis`."""
+
+    def selected_shape(self, data: TensorDesc, indices: TensorDesc) -> Shape:
+        dtypes.require_kind(indices.dtype, "integer")
+        axis = normalize_axis(self.axis, data.rank)
+        if indices.rank != data.rank or any(
+            other != axis and dims.is_nonnegative(count - size - 1)
+            for other, (count, size) in enumerate(zip(indices.shape, data.shape, strict=True))
+        ):
+            raise ShapeError(f"expected indices that fit inside {data}, found {indices}")
+        return indices.shape
+
+    def numpy_index(self, data: Array, indices: Array) -> tuple[Any, ...]:
+        index: list[Any] = list(np.indices(indices.shape, sparse=True))
+        index[self.axis] = super().numpy_index(data, indices)[-1]
+        return tuple(index)
+
+
 class Gather(Indexed):
     """numpy's `take`. An index out of range is an error."""
 
@@ -60,22 +84,44 @@ class Gather(Indexed):
         return np.asarray(data[self.numpy_index(data, indices)])
 
 
+@attrs.frozen
 class Scatter(Indexed):
-    """The data with `updates` at the places that Gather would read. The last duplicate wins."""
+    """The data with `updates` put, or combined in order, at the places that Gather would read."""
+
+    combine: Combine = "replace"
 
     overwrites: ClassVar[int | None] = 0
 
     def output_descs(
         self, data: TensorDesc, indices: TensorDesc, updates: TensorDesc
     ) -> list[TensorDesc]:
+        require_choice("combine", self.combine, *get_args(Combine))
         dtypes.require_same(data.dtype, updates.dtype)
         require_broadcasts_to("an update", updates.shape, self.selected_shape(data, indices))
         return [data]
 
+    def decompose(self, data: Value, indices: Value, updates: Value) -> Value:
+        """Backends need only combine elements of 32 bits or more."""
+        result: Value = self(widened(data), indices, widened(updates))
+        return result.astype(data.dtype)
+
     def reference(self, data: Array, indices: Array, updates: Array) -> Array:
-        result = data.copy()
-        result[self.numpy_index(data, indices)] = updates
-        return result
+        index = self.numpy_index(data, indices)
+        if self.combine == "replace":
+            result = data.copy()
+            result[index] = updates
+            return result
+        result = data.astype(dtypes.accumulator_of(data.dtype))
+        getattr(np, self.combine).at(result, index, updates.astype(result.dtype))
+        return result.astype(data.dtype)
+
+
+class GatherElements(ByElement, Gather):
+    """numpy's `take_along_axis`, without broadcasting."""
+
+
+class ScatterElements(Scatter, ByElement):
+    """Scatter to the places that GatherElements would read."""
 
 
 @attrs.frozen
@@ -106,33 +152,34 @@ class Concat(SameType):
         return np.concatenate((first, *others), self.axis)
 
 
-def _as_sizes(sizes: Dim | Iterable[Dim]) -> Dim | Shape:
-    return dims.as_dims(sizes) if isinstance(sizes, Iterable) else sizes
-
-
-@attrs.frozen
-class Sizes(Operation):
-    """One size, or a vector of them, as data. It is computed once per plan."""
-
-    sizes: Dim | Shape = attrs.field(converter=_as_sizes)
-    dtype: DType = attrs.field(converter=dtypes.as_dtype, default="int64")
-
-    def output_descs(self) -> list[TensorDesc]:
-        return [TensorDesc([len(self.sizes)] if isinstance(self.sizes, tuple) else [], self.dtype)]
-
-    def reference(self) -> Array:
-        return dtypes.convert(self.sizes, self.dtype)
-
-
 def gather(data: Any, indices: Any, axis: int = 0) -> Value:
-    """The entries of `data` at `indices` along `axis`; see Gather."""
+    """The entries of `data` at `indices` along `axis`. One out of range is an error."""
     result: Value = Gather(axis)(data, indices)
     return result
 
 
-def scatter(data: Any, indices: Any, updates: Any, axis: int = 0) -> Value:
-    """`data` with `updates` at `indices` along `axis`; in place if `data` is not read later."""
-    result: Value = Scatter(axis)(data, indices, updates)
+def gather_elements(data: Any, indices: Any, axis: int = 0) -> Value:
+    """For each of `indices`, which has the rank of `data`, the element there along `axis`."""
+    result: Value = GatherElements(axis)(data, indices)
+    return result
+
+
+def scatter(
+    data: Any, indices: Any, updates: Any, axis: int = 0, combine: Combine = "replace"
+) -> Value:
+    """`data` with `updates` at `indices` along `axis`; in place if `data` is not read later.
+
+    `combine` is "replace" (the last duplicate wins), "add", "multiply", "maximum" or "minimum".
+    """
+    result: Value = Scatter(axis, combine)(data, indices, updates)
+    return result
+
+
+def scatter_elements(
+    data: Any, indices: Any, updates: Any, axis: int = 0, combine: Combine = "replace"
+) -> Value:
+    """`scatter` to the places that `gather_elements` would read."""
+    result: Value = ScatterElements(axis, combine)(data, indices, updates)
     return result
 
 
@@ -180,6 +227,3 @@ def _check_subscript(x: Value, items: Sequence[Any]) -> None:
     # numpy moves axes around in these cases; refusing beats a silently different result.
     if arrays and len(selectors) > 1:
         raise ShapeError("expected only slices beside an index array; index in two steps")
-    for item in arrays:
-        if not isinstance(item, Value) and np.size(item):
-            dtypes.require_kind(natural_dtype(item), "integer")

@@ -9,16 +9,25 @@ import attrs
 
 from opgraph.errors import ArgumentError, DTypeError
 from opgraph.ir import dtypes
-from opgraph.ir.desc import TensorDesc, normalize_axis, require_broadcasts_to
+from opgraph.ir.desc import (
+    TensorDesc,
+    normalize_axis,
+    product,
+    require_broadcasts_to,
+    require_shape,
+)
+from opgraph.ir.dims import Dim
 from opgraph.ir.dtypes import DType
+from opgraph.ir.origin import blame_call
 from opgraph.ops.builder import natural_dtype
-from opgraph.ops.elementwise import exp, rsqrt
-from opgraph.ops.operation import Operation
+from opgraph.ops.composing import like, rounded_once, widened
+from opgraph.ops.elementwise import exp, rsqrt, where
+from opgraph.ops.maths import log1p
+from opgraph.ops.operation import Operation, SameType
+from opgraph.ops.shaping import pad
+from opgraph.ops.statistics import vector_norm
 from opgraph.ops.value import Value
-
-
-def _widened(x: Value) -> Value:
-    return x.astype(dtypes.accumulator_of(x.dtype))
+from opgraph.ops.windows import Windows
 
 
 @attrs.frozen
@@ -35,9 +44,22 @@ class Softmax(Operation):
         return [x]
 
     def decompose(self, x: Value) -> Value:
-        wide = _widened(x)
+        wide = widened(x)
         weights = exp(wide - wide.max(self.axis, keepdims=True))
         return (weights * (1 / weights.sum(self.axis, keepdims=True))).astype(x.dtype)
+
+
+class LogSoftmax(Softmax):
+    """The logarithm of Softmax."""
+
+    def decompose(self, x: Value) -> Value:
+        wide = widened(x)
+        shifted = wide - wide.max(self.axis, keepdims=True)
+        # The largest term is exactly 1. Summed with it, small ones would be rounded away.
+        is_top = shifted == 0
+        ties = is_top.astype(wide.dtype).sum(self.axis, keepdims=True) - 1
+        rest = where(is_top, 0, exp(shifted)).sum(self.axis, keepdims=True)
+        return (shifted - log1p(rest + ties)).astype(x.dtype)
 
 
 @attrs.frozen
@@ -51,6 +73,8 @@ class Norm(Operation):
     centered: ClassVar[bool]
 
     def constant_dtype(self, position: int, value: Any, peers: Sequence[DType | None]) -> DType:
+        if type(value) in (int, tuple):  # PyTorch's layer_norm has a shape in this place
+            raise ArgumentError(f"expected an array as the weight or bias, found {value!r}")
         if peers[0] is None or not dtypes.is_float(peers[0]):
             return natural_dtype(value)
         is_exact = hasattr(value, "dtype") and value.dtype == peers[0]
@@ -70,7 +94,7 @@ class Norm(Operation):
 
     def decompose(self, x: Value, weight: Value | None = None, bias: Value | None = None) -> Value:
         axes = range(self.axis % x.ndim, x.ndim)
-        y = _widened(x)
+        y = widened(x)
         if self.centered:
             y = y - y.mean(axes, keepdims=True)
         y = y * rsqrt((y * y).mean(axes, keepdims=True) + self.eps)
@@ -113,4 +137,83 @@ def layer_norm(
 def rms_norm(x: Value, weight: Any = None, eps: float = 1e-5, axis: int = -1) -> Value:
     """RMSNorm over `axis` and all later axes."""
     result: Value = RmsNorm(eps, axis)(x, *([] if weight is None else [weight]))
+    return result
+
+
+@attrs.frozen
+class BatchNorm(SameType):
+    """Takes x [batch, channels, ...], and a weight, bias, mean and variance for each channel."""
+
+    eps: float = 1e-5
+
+    coarse: ClassVar[bool] = True
+
+    def output_descs(self, x: TensorDesc, *statistics: TensorDesc) -> list[TensorDesc]:
+        for desc in (x, *statistics):
+            dtypes.require_kind(desc.dtype, "float")
+        for desc in statistics:
+            require_shape("a channel statistic", desc.shape, (x.shape[normalize_axis(1, x.rank)],))
+        return [x]
+
+    def factor(self, dtype: DType, weight: Value, variance: Value) -> Value:
+        return weight.astype(dtype) * rsqrt(variance.astype(dtype) + self.eps)
+
+    def decompose(
+        self, x: Value, weight: Value, bias: Value, mean: Value, variance: Value
+    ) -> Value:
+        y = widened(x)
+        y = (y - _per_channel(y, mean)) * _per_channel(y, self.factor(y.dtype, weight, variance))
+        return (y + _per_channel(y, bias)).astype(x.dtype)
+
+
+def _per_channel(x: Value, values: Any) -> Value:
+    return like(x, values).reshape([x.shape[1], *[1] * (x.ndim - 2)])
+
+
+def batch_norm(
+    x: Value, weight: Any, bias: Any, mean: Any, variance: Any, eps: float = 1e-5
+) -> Value:
+    """(x - mean) / sqrt(variance + eps) * weight + bias, by channel. It folds into a `conv`."""
+    result: Value = BatchNorm(eps)(x, weight, bias, mean, variance)
+    return result
+
+
+@rounded_once
+def group_norm(
+    x: Value, groups: Dim, weight: Any = None, bias: Any = None, eps: float = 1e-5
+) -> Value:
+    """Normalise each of `groups` groups of channels, then scale and shift each channel."""
+    channels = x.shape[normalize_axis(1, x.ndim)]
+    rows = x.reshape([x.shape[0], groups, channels // groups * product(x.shape[2:])])
+    y = layer_norm(rows, eps=eps).reshape(x.shape)
+    y = y if weight is None else y * _per_channel(y, weight)
+    return y if bias is None else y + _per_channel(y, bias)
+
+
+@blame_call("instance_norm")
+def instance_norm(x: Value, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Value:
+    """`group_norm` with a group for each channel."""
+    return group_norm(x, x.shape[normalize_axis(1, x.ndim)], weight, bias, eps)
+
+
+@rounded_once
+def local_response_norm(
+    x: Value, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Value:
+    """x / (bias + alpha * m) ** beta, where m is the mean square over `size` nearby channels."""
+    squares = pad(x * x, {1: ((size - 1) // 2, size // 2)})
+    nearby: Value = Windows(1, size)(squares)
+    return x / (bias + alpha * nearby.mean(-1)) ** beta
+
+
+@rounded_once
+def normalize(x: Value, axis: int = -1, order: float = 2) -> Value:
+    """`x` divided by its `vector_norm` along `axis`. Where that is 0, the result is 0."""
+    norm = vector_norm(x, axis, keepdims=True, order=order)
+    return where(norm == 0, 0, x / norm)
+
+
+def log_softmax(x: Value, axis: int = -1) -> Value:
+    """log(softmax(x)), accurate both far below zero and close to it."""
+    result: Value = LogSoftmax(axis)(x)
     return result

@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import inspect
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, Protocol, Self
 
 import attrs
 
 from opgraph import ops
-from opgraph.errors import GraphError
+from opgraph.errors import ArgumentError, GraphError, require_type
 from opgraph.ir import dtypes
 from opgraph.ir.desc import TensorDesc
 from opgraph.ir.dims import Bindings, Dim, SymbolicDim
@@ -27,6 +27,13 @@ class ExecutionContext(Protocol):
     def setup(self, operation: Operation, pack: Any) -> int: ...
     def execute(self, operation: Operation, pack: Any, workspace: Any) -> None: ...
     def forward(self, operation: Operation, inputs: Sequence[Any]) -> list[Any]: ...
+
+
+class _ClassName:
+    """The default name. Unlike a property, it lets an instance set its own."""
+
+    def __get__(self, instance: object, owner: type) -> str:
+        return _snake_case(owner.__name__)
 
 
 class Operation:
@@ -46,9 +53,7 @@ class Operation:
     decompose: ClassVar[Any] = None
     reference: ClassVar[Any] = None
 
-    @property
-    def name(self) -> str:
-        return _snake_case(type(self).__name__)
+    name: Any = _ClassName()
 
     @property
     def input_count(self) -> range:
@@ -58,10 +63,10 @@ class Operation:
     def infer_shape(self, descs: Sequence[TensorDesc]) -> list[TensorDesc]:
         """The descriptors of the outputs, given those of the inputs."""
         with blame_call(self.name):
+            require_type(descs, list | tuple, "a list of TensorDesc")
             self.check_arity(len(descs))
             for desc in descs:
-                if not isinstance(desc, TensorDesc):
-                    raise GraphError(f"expected a TensorDesc for each input, found {desc!r}")
+                require_type(desc, TensorDesc, "a TensorDesc for each input")
             return self.output_descs(*descs)
 
     def output_descs(self, *descs: Any, **_: Any) -> list[TensorDesc]:
@@ -80,8 +85,15 @@ class Operation:
             raise GraphError(f"expected {expected} input(s), found {found}")
 
     def constant_dtype(self, position: int, value: Any, peers: Sequence[DType | None]) -> DType:
-        """The dtype for an array or scalar operand. `peers` has None for each such operand."""
-        return ops.builder.natural_dtype(value)
+        """The dtype for an array or scalar operand. `peers` has None for each such operand.
+
+        By default floats and Python numbers follow the first tensor, if they fit its kind.
+        """
+        own = ops.builder.natural_dtype(value)
+        peer = next((dtype for dtype in peers if dtype is not None), own)
+        if type(value) is int and peer != dtypes.BOOL:
+            return peer
+        return peer if dtypes.is_float(own) and dtypes.is_float(peer) else own
 
     def substitute(self, bindings: Bindings) -> Self:
         """This operation with the named sizes in its parameters replaced."""
@@ -100,15 +112,6 @@ class Operation:
         self.substitute(bindings)
         return bindings.was_asked
 
-    @property
-    def key(self) -> Hashable:
-        """Equal for operations that compute the same, even if a parameter is a list or array."""
-        try:
-            hash(self)
-        except TypeError:
-            return id(self)
-        return self
-
     def __call__(self, *operands: Any, name: str | None = None) -> Any:
         """Add a node to the operands' model. Returns its output, or a tuple of several."""
         outputs = ops.builder.builder_of(self, operands).apply(self, operands, name)
@@ -116,15 +119,15 @@ class Operation:
 
     def setup(self, pack: Any, context: ExecutionContext) -> int:
         """Compile and plan for the tensors of a VariantPack. Returns the workspace's bytes."""
-        return context.setup(self, pack)
+        return _checked(context).setup(self, pack)
 
     def execute(self, pack: Any, workspace: Any, context: ExecutionContext) -> None:
         """Compute the pack's outputs. `workspace` is a block's pointer; None borrows one."""
-        context.execute(self, pack, workspace)
+        _checked(context).execute(self, pack, workspace)
 
     def forward(self, inputs: Sequence[Any], context: ExecutionContext) -> list[Any]:
         """Infer shapes, allocate the outputs, set up and execute. Returns the output Tensors."""
-        return context.forward(self, inputs)
+        return _checked(context).forward(self, inputs)
 
     def __str__(self) -> str:
         shown = ", ".join(f"{each.name}={getattr(self, each.name)}" for each in _parameters(self))
@@ -135,7 +138,8 @@ class SameType(Operation):
     """An operation whose array and scalar operands take the dtype of its first tensor."""
 
     def constant_dtype(self, position: int, value: Any, peers: Sequence[DType | None]) -> DType:
-        return next(dtype for dtype in peers if dtype is not None)
+        known = [dtype for dtype in peers if dtype is not None]
+        return known[0] if known else ops.builder.natural_dtype(value)
 
     @staticmethod
     def common_dtype(descs: Sequence[TensorDesc]) -> DType:
@@ -165,6 +169,13 @@ def _accepted_counts(kind: type[Operation]) -> range:
     required = sum(p.default is p.empty for p in positional)
     variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
     return range(required, (MAX_INPUTS if variadic else len(positional)) + 1)
+
+
+def _checked(context: ExecutionContext) -> ExecutionContext:
+    if not hasattr(context, "forward"):
+        with blame_call("an operation"):
+            raise ArgumentError(f"expected a Context, found {type(context).__name__}")
+    return context
 
 
 def _parameters(operation: Any) -> tuple[attrs.Attribute[Any], ...]:

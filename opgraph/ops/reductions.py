@@ -63,7 +63,7 @@ class Reduction(Operation):
         raise NotImplementedError
 
 
-def _extremes(dtype: DType) -> tuple[Any, Any]:
+def extremes(dtype: DType) -> tuple[Any, Any]:
     if dtypes.kind_of(dtype) == "integer":
         return np.iinfo(dtype).min, np.iinfo(dtype).max
     return (False, True) if dtype == dtypes.BOOL else (-np.inf, np.inf)
@@ -96,7 +96,7 @@ class Max(Reduction):
     kinds = ANY
 
     def reduce(self, x: Array, **where: Any) -> Any:
-        return x.max(**where, initial=_extremes(x.dtype)[0])
+        return x.max(**where, initial=extremes(x.dtype)[0])
 
 
 class Min(Reduction):
@@ -105,7 +105,7 @@ class Min(Reduction):
     kinds = ANY
 
     def reduce(self, x: Array, **where: Any) -> Any:
-        return x.min(**where, initial=_extremes(x.dtype)[1])
+        return x.min(**where, initial=extremes(x.dtype)[1])
 
 
 @attrs.frozen

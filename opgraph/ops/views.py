@@ -20,6 +20,7 @@ from opgraph.ir.desc import (
     normalize_axis,
     product,
     require_broadcasts_to,
+    require_shape,
 )
 from opgraph.ir.dims import Dim, DimLike, Shape
 from opgraph.ir.dtypes import Array
@@ -78,7 +79,8 @@ class Reshape(View):
         return x.reshape(TensorDesc(self.resolve(x.shape)).static_shape)
 
 
-def as_axes(axes: int | Iterable[int] | None) -> tuple[int, ...] | None:
+def as_axes(axes: Any) -> tuple[int, ...] | None:
+    axes = axes.tolist() if isinstance(axes, np.ndarray) else axes
     if axes is None:
         return None
     return tuple(axes) if isinstance(axes, Iterable) else (axes,)
@@ -213,6 +215,26 @@ class BroadcastTo(View):
         return np.broadcast_to(x, TensorDesc(self.shape).static_shape)
 
 
+@attrs.frozen
+class ExpectShape(View):
+    """The input, whose sizes must turn out to equal `shape`."""
+
+    shape: Shape
+
+    def layouts(self, source: Layout) -> Sequence[Layout]:
+        require_shape("a tensor", source.shape, self.shape)
+        return [attrs.evolve(source, shape=self.shape)]
+
+    def reference(self, x: Array) -> Array:
+        return x
+
+
+def expect_shape(x: Value, shape: Shape) -> Value:
+    """`x` with `shape`. What algebra cannot prove equal is checked once the sizes are known."""
+    result: Value = x if x.shape == shape else ExpectShape(shape)(x)
+    return result
+
+
 def wrap(index: Dim, size: Dim) -> Dim:
     """`index`, counted from the end if it is negative."""
     return index + size * dims.minimum(dims.maximum(-index, 0), 1)
@@ -254,7 +276,7 @@ def slice(
 
 
 def split(x: Value, sections: int | Iterable[DimLike], axis: int = 0) -> tuple[Value, ...]:
-    """`x` in `sections` equal parts, or in parts whose sizes are `sections`."""
+    """`x` in `sections` equal parts, or in parts whose sizes (not cuts) are `sections`."""
     parts: tuple[Value, ...] = _view(Split, x, sections, axis)
     return parts
 
@@ -279,3 +301,12 @@ def squeeze(x: Value, axis: int | Sequence[int]) -> Value:
     with blame_call("squeeze"):
         removed = normalize_axes(as_axes(axis) or (), x.ndim)
     return reshape(x, [size for place, size in enumerate(x.shape) if place not in removed])
+
+
+def swapaxes(x: Value, first: int, second: int) -> Value:
+    """`x` with two axes exchanged."""
+    with blame_call("swapaxes"):
+        first, second = normalize_axis(first, x.ndim), normalize_axis(second, x.ndim)
+    order = list(range(x.ndim))
+    order[first], order[second] = second, first
+    return transpose(x, order)

@@ -42,9 +42,11 @@ class Call:
         self._sources = [_unwrap(feeds[name]) for name in graph.inputs]
         self.read = list(map(self._as_feed, graph.inputs, self._sources))
         states = [self._as_state(name, state[name]) for name in graph.states]
+        self._hosts = {name: feeds[name] for name in graph.host_inputs}
+        self._planned_for = self._all_host_values()
         self.plan = planner(
             tuple([array.shape for array in self.read + states]),
-            tuple([self._host_values(name, feeds[name]) for name in graph.host_inputs]),
+            self._planned_for,
         )
         self.outputs: dict[str, Any] = {}
         self._targets: list[Array] = []
@@ -67,7 +69,7 @@ class Call:
     @property
     def is_direct(self) -> bool:
         """Whether kernels use the caller's own memory throughout."""
-        return not self._staged_targets and not self._staged_feeds()
+        return not (self._staged_targets or self._staged_feeds() or self._hosts)
 
     def own_staging(self) -> None:
         """Prepare for `refresh`, which must not write to memory that a conversion only borrowed."""
@@ -92,6 +94,8 @@ class Call:
 
     def refresh(self) -> None:
         """Stage again what the caller may have changed since."""
+        if self._all_host_values() != self._planned_for:
+            raise ArgumentError(f"expected {list(self._hosts)} to keep their values; bind again")
         for name, source, staged in self._staged_feeds():
             fresh = self._as_feed(name, source)
             with Blame(self._graph.declarations[name]):
@@ -103,7 +107,7 @@ class Call:
     def finish(self) -> dict[str, Any]:
         for target, staged in self._staged_targets:
             target[...] = staged
-        return self.outputs
+        return self.outputs.copy()
 
     def _staged_feeds(self) -> list[tuple[str, Any, Array]]:
         feeds = zip(self._graph.inputs, self._sources, self.read, strict=True)
@@ -117,6 +121,9 @@ class Call:
     def _as_state(self, name: str, value: object) -> Array:
         with Blame(self._graph.declarations[name]):
             return _writable(value, self._graph.descs[name].dtype)
+
+    def _all_host_values(self) -> Shapes:
+        return tuple([self._host_values(name, value) for name, value in self._hosts.items()])
 
     def _host_values(self, name: str, value: object) -> tuple[int, ...]:
         count = len(self._graph.host_inputs[name])

@@ -9,12 +9,13 @@ from typing import Any, Self
 import attrs
 
 from opgraph import ops
-from opgraph.errors import ArgumentError, PoolError
+from opgraph.errors import ArgumentError, PoolError, require_type
 from opgraph.ir import dtypes
 from opgraph.ir.desc import TensorDesc
 from opgraph.ir.dtypes import DTypeLike
 from opgraph.ir.origin import blame_call
 from opgraph.ops.builder import natural_dtype, trace
+from opgraph.ops.identity import key_of
 from opgraph.runtime.call import Call
 from opgraph.runtime.device import Device, open_device
 from opgraph.runtime.memory import MemoryManager, memory_for
@@ -52,7 +53,9 @@ class Context:
 
     def empty(self, desc: TensorDesc) -> Tensor:
         """An uninitialised tensor on this device."""
-        return Tensor(new_array(desc.static_shape, desc.dtype))
+        with blame_call("empty"):
+            require_type(desc, TensorDesc, "a TensorDesc")
+            return Tensor(new_array(desc.static_shape, desc.dtype))
 
     def tensor(self, data: Any, dtype: DTypeLike | None = None) -> Tensor:
         """A copy of `data` on this device."""
@@ -61,11 +64,10 @@ class Context:
             return Tensor(dtypes.convert(data, dtype).copy())
 
     def setup(self, operation: ops.Operation, pack: VariantPack) -> int:
-        call = self._call(operation, pack.in_tensors, pack.out_tensors)
-        return call.plan.arena_bytes
+        return self._call(operation, *_unpack(operation, pack)).plan.arena_bytes
 
     def execute(self, operation: ops.Operation, pack: VariantPack, workspace: Any) -> None:
-        self._run(operation, self._call(operation, pack.in_tensors, pack.out_tensors), workspace)
+        self._run(operation, self._call(operation, *_unpack(operation, pack)), workspace)
 
     def forward(self, operation: ops.Operation, inputs: Sequence[Any]) -> list[Tensor]:
         outputs = self._run(operation, self._call(operation, inputs, None), None)
@@ -87,6 +89,7 @@ class Context:
         self, operation: ops.Operation, inputs: Sequence[Any], outputs: Sequence[Any] | None
     ) -> Call:
         with blame_call(operation.name):
+            require_type(inputs, list | tuple, "a list of input tensors")
             operation.check_arity(len(inputs))
             source = operation.source if isinstance(operation, ops.GraphOperation) else None
             if source:  # one program serves all its shapes, so its weights are packed once
@@ -95,7 +98,7 @@ class Context:
                 descs = tuple(
                     TensorDesc(dtypes.as_array(x).shape, natural_dtype(x)) for x in inputs
                 )
-        program = self._programs(_Request(operation.key, descs, operation))
+        program = self._programs(_Request(key_of(operation), descs, operation))
         if outputs is not None and len(outputs) != len(program.outputs):
             with blame_call(operation.name):
                 count = len(program.outputs)
@@ -124,6 +127,13 @@ class Context:
         if workspace % self.device.alignment:
             raise PoolError(f"expected a workspace aligned to {self.device.alignment} bytes")
         return workspace
+
+
+def _unpack(operation: ops.Operation, pack: VariantPack) -> tuple[Sequence[Any], Sequence[Any]]:
+    with blame_call(operation.name):
+        require_type(pack, VariantPack, "a VariantPack")
+        require_type(pack.out_tensors, list | tuple, "a list of output tensors")
+    return pack.in_tensors, pack.out_tensors
 
 
 def _compile(device: Device, memory: MemoryManager, request: _Request) -> Program:

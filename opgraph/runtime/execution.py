@@ -95,6 +95,9 @@ class Execution:
     def _run_in_numpy(self, index: int) -> None:
         plan, native = self.plan, self.native
         step = plan.launches[index].step
+        if native.cancel[0]:
+            native.failed_step = index
+            self.check(lib.OG_CANCELLED)
         windows = [
             array_at(native.slots[slot] + offset, *plan.geometry(place), place.buffer.desc.dtype)
             for place, (slot, offset) in zip(step.places, plan.addresses[index], strict=False)

@@ -8,6 +8,7 @@ import attrs
 
 from opgraph.compiler import pipeline
 from opgraph.compiler.guards import collect_guards
+from opgraph.compiler.passes.decompose import decompose
 from opgraph.compiler.placement import Buffer, Place
 from opgraph.compiler.schedule import Step, schedule
 from opgraph.compiler.target import refusal
@@ -15,6 +16,7 @@ from opgraph.errors import BackendError, GraphError
 from opgraph.ir import dims
 from opgraph.ir.graph import Graph, Node
 from opgraph.ir.origin import Blame, blame_call
+from opgraph.ops.identity import is_built_in, key_of
 from opgraph.runtime import abi
 from opgraph.runtime.backend import KernelCall, Operand, Packing
 from opgraph.runtime.device import Device
@@ -47,8 +49,9 @@ class LoweredProgram:
     ) -> None:
         self.device, self.memory = device, memory
         self.symbols = _defined_symbols(graph)
-        self.guards = collect_guards(graph)
-        graph = pipeline.optimize(graph, device.backend, skip)
+        inlined = decompose(graph, device.backend, keep_coarse=True)
+        self.guards = collect_guards(graph, inlined)
+        graph = pipeline.optimize(inlined, device.backend, skip)
         _refuse_declined(graph, device)
         self.schedule = schedule(graph)
         self.recycler = Recycler(len(graph.outputs))
@@ -71,7 +74,7 @@ class LoweredProgram:
     def _lower(self, step: Step) -> Launch:
         operation, backend = step.operation, self.device.backend
         inputs, outputs = ([*map(self._operand, group)] for group in (step.inputs, step.outputs))
-        key = (operation.key, *inputs, *outputs)
+        key = (key_of(operation), *inputs, *outputs)
         if key not in self._choices:
             self._choices[key] = None
             if backend.declines(operation, [operand.desc for operand in inputs]) is None:
@@ -106,9 +109,7 @@ def _defined_symbols(graph: Graph) -> set[str]:
 
 
 def _is_users_numpy_op(node: Node) -> bool:
-    operation = node.operation
-    is_built_in = type(operation).__module__.startswith("opgraph.ops.")
-    return operation.reference is not None and not is_built_in
+    return node.operation.reference is not None and not is_built_in(node.operation)
 
 
 def _refuse_declined(graph: Graph, device: Device) -> None:

@@ -19,6 +19,7 @@ from opgraph.ir.origin import blame_call
 from opgraph.runtime import abi
 from opgraph.runtime.device import Device, open_device
 
+_PAGE = 4096
 _SEGMENT_UNIT = 2 << 20  # a huge page
 _managers: weakref.WeakSet[MemoryManager] = weakref.WeakSet()
 
@@ -53,6 +54,7 @@ class _Block:
     address: int
     size: int
     requested: int
+    is_leased: bool
 
 
 class MemoryManager:
@@ -79,6 +81,7 @@ class MemoryManager:
 
     def free_block(self, block_id: int) -> None:
         with blame_call("free_block"), self._locked():
+            self._find(block_id)
             self._free(block_id)
 
     def get_block_ptr(self, block_id: int) -> int:
@@ -106,16 +109,16 @@ class MemoryManager:
             return self._trim()
 
     def bytes_at(self, address: int) -> int:
-        """How many bytes of a live block lie at and after `address`."""
+        """How many bytes of a live block from `allocate_block` lie at and after `address`."""
         with self._locked():
             for block in self._blocks.values():
-                if block.address <= address < block.address + block.size:
+                if not block.is_leased and 0 <= address - block.address < block.size:
                     return max(0, block.address + block.requested - address)
         raise PoolError(f"expected a pointer into a live block, found {address:#x}; was it freed?")
 
     def lease(self, size: int) -> Lease:
         """A block that frees itself when the returned object is dropped."""
-        block_id = self._allocate(size)
+        block_id = self._allocate(size, is_leased=True)
         lease = Lease(self, self._blocks[block_id].address, size)
         # The collector may run while this thread holds the lock, so it only leaves a note.
         abi.on_collect(lease, self._abandoned.append, block_id)
@@ -132,7 +135,7 @@ class MemoryManager:
                 self._free(self._abandoned.popleft())
             yield
 
-    def _allocate(self, requested: int) -> int:
+    def _allocate(self, requested: int, is_leased: bool = False) -> int:
         requested = _byte_count(requested, "a size")
         size = round_up(max(requested + self.device.padding, 1), self.device.alignment)
         with self._locked():
@@ -144,7 +147,7 @@ class MemoryManager:
             self._allocations += 1
             self._used += size
             self._peak_used = max(self._peak_used, self._used)
-            self._blocks[self._allocations] = _Block(segment, address, size, requested)
+            self._blocks[self._allocations] = _Block(segment, address, size, requested, is_leased)
             return self._allocations
 
     def _grow(self, size: int) -> _Segment:
@@ -158,7 +161,9 @@ class MemoryManager:
                 f"{self.device.name}: expected room for {size} bytes, found {self._used} in use "
                 f"and {self._reserved} reserved, and {bound} is {ceiling}"
             )
-        size = min(round_up(size, _SEGMENT_UNIT), room)
+        # Under a tight limit, what rounding adds to one segment would be missed by the next.
+        unit = min(_SEGMENT_UNIT, round_up(ceiling // 64 + 1, _PAGE))
+        size = min(round_up(size, unit), room)
         segment = _Segment(self.device.allocate(size), size)
         segment.free.give(segment.address, size)
         self._segments.append(segment)
@@ -167,14 +172,13 @@ class MemoryManager:
 
     def _find(self, block_id: int) -> _Block:
         is_number = hasattr(block_id, "__index__")
-        if is_number and block_id in self._blocks:
+        if is_number and block_id in self._blocks and not self._blocks[block_id].is_leased:
             return self._blocks[block_id]
         state = "was freed" if is_number and 0 < block_id <= self._allocations else "never existed"
         raise PoolError(f"expected the id of a live block, found {block_id!r}, which {state}")
 
     def _free(self, block_id: int) -> None:
-        block = self._find(block_id)
-        del self._blocks[block_id]
+        block = self._blocks.pop(block_id)
         block.segment.free.give(block.address, block.size)
         block.segment.blocks -= 1
         self._used -= block.size

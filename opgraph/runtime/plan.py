@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -41,7 +40,11 @@ class Plan:
             if launch.choice not in kernels:
                 kernels[launch.choice] = self._set_up(launch)
         self.kernels = [kernels[launch.choice] for launch in self.launches]
-        sizes = {buffer: self._evaluate(node) for buffer, node in program.schedule.sizes.items()}
+        sizes = {
+            buffer: (array, None)
+            for buffers, node in program.schedule.sizes.items()
+            for buffer, array in zip(buffers, self._evaluate(node), strict=True)
+        }
         self._sizes = Weights(program.memory, sizes)
         self._offsets, self.arena_bytes = self._lay_out_arena()
 
@@ -81,9 +84,9 @@ class Plan:
     def _has_work(self, launch: Launch) -> bool:
         return any(0 not in self.bindings.numbers(p.layout.shape) for p in launch.step.outputs)
 
-    def _evaluate(self, node: Node) -> tuple[Any, None]:
+    def _evaluate(self, node: Node) -> list[Array]:
         with Blame(*node.origins):
-            return evaluate_operation(node.operation.substitute(self.bindings), ())[0], None
+            return evaluate_operation(node.operation.substitute(self.bindings), ())
 
     def _set_up(self, launch: Launch) -> Kernel:
         assert launch.choice is not None

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import starmap
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from opgraph.compiler.pipeline import skipped_passes
 from opgraph.errors import ArgumentError
 from opgraph.ir import dims
 from opgraph.ir.desc import TensorDesc
@@ -40,12 +39,11 @@ class Program:
         graph: Graph,
         device: Device,
         memory: MemoryManager | None = None,
-        skip: Iterable[str] = (),
-        optimize: bool = True,
+        skip: Collection[str] = (),
     ) -> None:
         self.device = device
         self.memory = memory_for(device, memory)
-        self._lowered = LoweredProgram(graph, device, self.memory, skipped_passes(skip, optimize))
+        self._lowered = LoweredProgram(graph, device, self.memory, skip)
         self.graph = self._lowered.graph
         """The optimised graph, without its constants."""
         self.weight_bytes = self._lowered.weights.nbytes
@@ -105,7 +103,7 @@ class Program:
         """The checked arguments of a run, and their plan."""
         return Call(self.graph, self._plans, feeds, out, state)
 
-    def new_state(self, **sizes: int) -> dict[str, Tensor]:
+    def new_state(self, /, **sizes: int) -> dict[str, Tensor]:
         """Zeroed state. `sizes` gives values to the named sizes in its shapes."""
         with blame_call("new_state"):
             shapes = self._shapes(self.states.values(), sizes)
@@ -114,7 +112,7 @@ class Program:
             for (name, desc), shape in zip(self.states.items(), shapes, strict=True)
         }
 
-    def plan(self, **sizes: int) -> Plan:
+    def plan(self, /, **sizes: int) -> Plan:
         """The plan for these named sizes, made now if it is not cached."""
         hosts = [TensorDesc(names) for names in self.graph.host_inputs.values()]
         with blame_call("plan"):
@@ -173,7 +171,7 @@ class BoundProgram:
             return self._call.finish()
         if status := _og_execute(self._native, 0, self._step_count):
             self._execution.check(status)
-        return self.outputs
+        return self.outputs.copy()
 
     __call__ = run
 

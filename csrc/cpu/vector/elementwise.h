@@ -142,11 +142,20 @@ INLINE void map_tile(bundle_function function, int arity, int size, int64_t rows
   X(less_equal, T, 2, 1, -(a <= b))                                                     \
   X(where, T, 3, 1, SELECT((Mask##v)a != 0, b, c))
 
-#define FOR_FLOATS(X, T, Mask)              \
-  FOR_ALL_TYPES(X, T, Mask)                 \
-  X(divide, T, 2, 5, a / b)                 \
-  X(abs, T, 1, 1, (bits)a & ~(bits)(-zero)) \
-  X(sqrt, T, 1, 8, sqrt_##T(a))             \
+/* From `whole` up, every float is an integer. Below it, adding `whole` rounds to one. */
+#define WITH_SIGN_OF(a, size) (__typeof__(a))((bits)(size) | ((bits)a & (bits)(-zero)))
+#define SIZE_OF(a) (__typeof__(a))((bits)a & ~(bits)(-zero))
+#define NEAREST(a, whole) SELECT(SIZE_OF(a) < whole, WITH_SIGN_OF(a, SIZE_OF(a) + whole - whole), a)
+#define FLOOR(a, whole) (NEAREST(a, whole) - SELECT(NEAREST(a, whole) > a, zero + 1, zero))
+
+#define FOR_FLOATS(X, T, Mask, whole)   \
+  FOR_ALL_TYPES(X, T, Mask)             \
+  X(divide, T, 2, 5, a / b)             \
+  X(abs, T, 1, 1, SIZE_OF(a))           \
+  X(round, T, 1, 2, NEAREST(a, whole))  \
+  X(floor, T, 1, 3, FLOOR(a, whole))    \
+  X(ceil, T, 1, 3, -FLOOR((-a), whole)) \
+  X(sqrt, T, 1, 8, sqrt_##T(a))         \
   X(rsqrt, T, 1, 12, 1 / sqrt_##T(a))
 
 #define FOR_INTEGERS(X, T)                 \
@@ -159,11 +168,15 @@ INLINE void map_tile(bundle_function function, int arity, int size, int64_t rows
 
 /* A name like multiply_add is several operations in one pass, each still rounded. */
 #define VECTOR_FUNCTIONS(X)                        \
-  FOR_FLOATS(X, float32, int32)                    \
-  FOR_FLOATS(X, float64, int64)                    \
+  FOR_FLOATS(X, float32, int32, 0x1p23f)           \
+  FOR_FLOATS(X, float64, int64, 0x1p52)            \
   FOR_INTEGERS(X, int32)                           \
   FOR_INTEGERS(X, int64)                           \
   FOR_INTEGERS(X, uint64)                          \
+  X(add, uint32, 2, 1, a + b)                      \
+  X(multiply, uint32, 2, 1, (a) * (b))             \
+  X(maximum, uint32, 2, 1, LARGER(a, b))           \
+  X(minimum, uint32, 2, 1, SMALLER(a, b))          \
   X(logical_not, int32, 1, 1, a ^ 1)               \
   X(add_add, float32, 3, 2, (a + b) + c)           \
   X(add_multiply, float32, 3, 2, (a + b) * c)      \
@@ -193,7 +206,31 @@ INLINE void map_tile(bundle_function function, int arity, int size, int64_t rows
   X(mod, T, 2, 60, TRUNCATED_REST(a, b) + (ROUNDS_UP(a, b) ? b : 0))    \
   X(power, T, 2, 100, signed_power(a, b))
 
+#define FROM_LIBM(X, T, suffix)         \
+  X(sin, T, 1, 150, sin##suffix(a))     \
+  X(cos, T, 1, 150, cos##suffix(a))     \
+  X(tan, T, 1, 150, tan##suffix(a))     \
+  X(asin, T, 1, 150, asin##suffix(a))   \
+  X(acos, T, 1, 150, acos##suffix(a))   \
+  X(atan, T, 1, 150, atan##suffix(a))   \
+  X(sinh, T, 1, 150, sinh##suffix(a))   \
+  X(cosh, T, 1, 150, cosh##suffix(a))   \
+  X(asinh, T, 1, 150, asinh##suffix(a)) \
+  X(acosh, T, 1, 150, acosh##suffix(a)) \
+  X(atanh, T, 1, 150, atanh##suffix(a)) \
+  X(expm1, T, 1, 150, expm1##suffix(a)) \
+  X(log1p, T, 1, 150, log1p##suffix(a))
+
+#define SHIFTING(X, T, width)                                     \
+  X(left_shift, T, 2, 10, (uint64)b < width ? (uint64)a << b : 0) \
+  X(right_shift, T, 2, 10, (uint64)b < width ? a >> b : a >> (width - 1) >> 1)
+
 #define SCALAR_FUNCTIONS(X)                                   \
+  FROM_LIBM(X, float32, f)                                    \
+  FROM_LIBM(X, float64, )                                     \
+  SHIFTING(X, int32, 32)                                      \
+  SHIFTING(X, int64, 64)                                      \
+  SHIFTING(X, uint64, 64)                                     \
   DIVIDING_FLOATS(X, float32)                                 \
   DIVIDING_FLOATS(X, float64)                                 \
   DIVIDING_SIGNED(X, int32)                                   \

@@ -18,6 +18,7 @@ static const tile_entry functions[] = {
     SCALAR_FUNCTIONS(ELEMENTWISE_ENTRY)
     CONVERSIONS(CONVERSION_ENTRY)
     REDUCTIONS(REDUCTION_ENTRY)
+    SCANS(SCAN_ENTRY)
     {0},
 };
 

@@ -1,5 +1,5 @@
-/* Reductions of each row of a tile. The order of operations depends only on the row's length and
- * on whether it is dense. Floats are summed in float64, so long rows lose nothing. */
+/* Reductions and scans of each row of a tile. The order of operations depends only on the row's
+ * length and on whether it is dense. Floats are summed in float64, so long rows lose nothing. */
 
 INLINE float32v load_term(const float *from, int64_t count, bool squared) {
   float32v x = (float32v)load_lanes((const char *)from, 4, count, 4);
@@ -143,3 +143,25 @@ enum { REDUCED_TOGETHER = 256 };
   REDUCING_INTEGERS(X, uint64, 0, UINT64_MAX)
 
 REDUCTIONS(DEFINE_REDUCTION)
+
+#define DEFINE_SCAN(name, T, Total, start, combine)                                             \
+  static void name##_##T##_tile(int64_t rows, int64_t columns, const tile_view *const *views) { \
+    const tile_view to = *views[0], from = *views[1];                                           \
+    for (int64_t i = 0; i < rows; i++) {                                                        \
+      Total total = start;                                                                      \
+      for (int64_t j = 0; j < columns; j++)                                                     \
+        ELEMENT(T, to, i, j) = (T)(total = combine(total, ELEMENT(T, from, i, j)));             \
+    }                                                                                           \
+  }
+
+#define SCAN_ENTRY(name, T, ...) {#name "." #T, name##_##T##_tile, 1, sizeof(T), 30, true},
+
+#define SCANNING(X, T, Total) X(cumsum, T, Total, 0, ADDED) X(cumprod, T, Total, 1, MULTIPLIED)
+#define SCANS(X)               \
+  SCANNING(X, float32, double) \
+  SCANNING(X, float64, double) \
+  SCANNING(X, int32, int32)    \
+  SCANNING(X, int64, int64)    \
+  SCANNING(X, uint64, uint64)
+
+SCANS(DEFINE_SCAN)

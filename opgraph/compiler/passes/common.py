@@ -8,6 +8,7 @@ from opgraph.compiler.rewrite import rewrite
 from opgraph.compiler.target import Target
 from opgraph.ir.graph import Graph, Node
 from opgraph.ops.builder import GraphBuilder
+from opgraph.ops.identity import key_of
 
 _LARGEST_COMPARED_BYTES = 64
 
@@ -22,7 +23,7 @@ def merge_common_nodes(graph: Graph, target: Target) -> Graph:
     seen: dict[Hashable, Node] = {}
 
     def rule(node: Node, builder: GraphBuilder) -> Sequence[str] | None:
-        key = (node.operation.key, *[small.get(name, name) for name in node.inputs])
+        key = (key_of(node.operation), *[small.get(name, name) for name in node.inputs])
         first = seen.setdefault(key, node)
         return None if first is node else first.outputs
 

@@ -12,6 +12,8 @@ from opgraph.ir import dtypes
 from opgraph.ir.desc import require_shape
 from opgraph.ir.graph import Graph, Node
 from opgraph.ops.builder import MAX_NESTING, GraphBuilder
+from opgraph.ops.identity import is_built_in, key_of
+from opgraph.ops.views import expect_shape
 
 
 def decompose(graph: Graph, target: Target, keep_coarse: bool = False) -> Graph:
@@ -19,7 +21,9 @@ def decompose(graph: Graph, target: Target, keep_coarse: bool = False) -> Graph:
 
     def rule(node: Node, builder: GraphBuilder) -> Sequence[str] | None:
         operation = node.operation
-        if operation.decompose is None or (keep_coarse and operation.coarse):
+        if operation.decompose is None or (
+            keep_coarse and operation.coarse and is_built_in(operation)
+        ):
             return None
         if refusal(target, builder.descs, node) is None:
             return None
@@ -45,12 +49,15 @@ def _expand(node: Node, builder: GraphBuilder) -> list[str] | None:
         results = builder.own_all(node.operation.decompose(*inputs))
         if len(results) != len(node.outputs):
             raise GraphError(f"expected {len(node.outputs)} result(s), found {len(results)}")
-        for result, name in zip(results, node.outputs, strict=True):
-            require_shape("a result", result.shape, builder.descs[name].shape)
-            dtypes.require_same(result.dtype, builder.descs[name].dtype)
+        promised = [builder.descs[name] for name in node.outputs]
+        for result, desc in zip(results, promised, strict=True):
+            require_shape("a result", result.shape, desc.shape)
+            dtypes.require_same(result.dtype, desc.dtype)
+        if not is_built_in(node.operation):
+            results = tuple(map(expect_shape, results, (desc.shape for desc in promised)))
     # A primitive decomposes into itself; then there is nothing simpler to offer.
     for added in builder.nodes[mark:]:
-        if added.operation.key == node.operation.key and added.inputs == node.inputs:
+        if added.inputs == node.inputs and key_of(added.operation) == key_of(node.operation):
             del builder.nodes[mark:]
             return None
     return [result.name for result in results]

@@ -1,27 +1,55 @@
-"""Compute at compile time the nodes whose inputs are all constants."""
+"""Compute at compile time the nodes whose inputs are all constants or named sizes."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
+from opgraph import ops
 from opgraph.compiler.rewrite import rewrite
 from opgraph.compiler.target import Target
 from opgraph.ir.dims import Bindings
+from opgraph.ir.dtypes import Array
 from opgraph.ir.graph import Graph, Node
 from opgraph.ir.origin import Blame
 from opgraph.ops.builder import GraphBuilder
+from opgraph.ops.identity import is_built_in
 from opgraph.ops.reference import evaluate_operation
+from opgraph.ops.symbolic import evaluate_sizes, is_symbolic
 
 _ALWAYS_FOLDED_BYTES = 1024
 
 
 def fold_constants(graph: Graph, target: Target) -> Graph:
-    return rewrite(graph, _fold)
+    sizes: dict[str, Array] = {}
+
+    def rule(node: Node, builder: GraphBuilder) -> Sequence[str] | None:
+        if not all(name in builder.constants or name in sizes for name in node.inputs):
+            return None
+        if sizes.keys().isdisjoint(node.inputs) and not node.operation.is_symbolic:
+            return _fold(node, builder)
+        return _fold_sizes(node, builder, sizes)
+
+    return rewrite(graph, rule)
+
+
+def _fold_sizes(node: Node, builder: GraphBuilder, sizes: dict[str, Array]) -> Sequence[str] | None:
+    arrays = [sizes[name] if name in sizes else builder.constants[name] for name in node.inputs]
+    descs = [builder.descs[name] for name in node.outputs]
+    with Blame(*node.origins):
+        results = evaluate_sizes(node.operation, arrays, descs)
+    if results is None or any(desc.rank > 1 for desc in descs):
+        return None
+    for name, result, desc in zip(node.outputs, results, descs, strict=True):
+        if is_symbolic(result):
+            sizes[name] = result
+            operation = ops.Sizes(result.tolist(), desc.dtype)
+            builder.nodes.append(Node(operation, (), [name], origins=node.origins))
+        else:
+            builder.adopt(name, result)
+    return node.outputs
 
 
 def _fold(node: Node, builder: GraphBuilder) -> Sequence[str] | None:
-    if not all(name in builder.constants for name in node.inputs) or node.operation.is_symbolic:
-        return None
     arrays = [builder.constants[name] for name in node.inputs]
     # A result that outgrows its inputs (a widened weight, a broadcast) is cheaper to recompute.
     allowed = max(_ALWAYS_FOLDED_BYTES, sum(array.nbytes for array in arrays))
@@ -31,5 +59,5 @@ def _fold(node: Node, builder: GraphBuilder) -> Sequence[str] | None:
     with Blame(*node.origins):
         results = evaluate_operation(node.operation, arrays)
     for name, result in zip(node.outputs, results, strict=True):
-        builder.adopt(name, result.view())
+        builder.adopt(name, result.view() if is_built_in(node.operation) else result.copy())
     return node.outputs

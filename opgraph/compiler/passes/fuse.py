@@ -26,8 +26,7 @@ def fuse_elementwise(graph: Graph, target: Target) -> Graph:
                 replacement.update(dict.fromkeys(members))
                 replacement[members[-1]] = _fuse(wiring, members)
     nodes = [kept for node in graph.nodes if (kept := replacement.get(node, node))]
-    given = {*graph.inputs, *graph.states, *graph.constants}
-    return attrs.evolve(graph, nodes=order_nodes(nodes, given))
+    return attrs.evolve(graph, nodes=order_nodes(nodes, graph.given))
 
 
 def _domains(wiring: Wiring, target: Target) -> dict[Node, Shape]:

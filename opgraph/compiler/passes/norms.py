@@ -77,9 +77,5 @@ def _plus_epsilon(start: Pattern, tensor: str) -> Iterator[tuple[Pattern, str, f
 
 def _trailing_mean(pattern: Pattern, tensor: str) -> tuple[str, int] | None:
     """The input and first axis of a mean that keeps its axes and includes all later ones."""
-    node = pattern.take(tensor, ops.Mean)
-    if node is None or not isinstance(node.operation, ops.Mean) or not node.operation.keepdims:
-        return None
-    rank = pattern.wiring.graph.descs[tensor].rank
-    axes = node.operation.reduced_axes(rank)
-    return (node.inputs[0], -len(axes)) if axes and axes[0] == rank - len(axes) else None
+    source, axes = pattern.reduction(tensor, ops.Mean) or ("", [])
+    return (source, axes[0]) if axes and axes[0] == -len(axes) else None

@@ -1,65 +1,91 @@
-"""Walking an ONNX graph."""
+"""An ONNX file as a Model: its inputs, its outputs, and how to read it under given assumptions."""
 
 from __future__ import annotations
 
+import functools
 import os
-from typing import Any
+from collections import ChainMap
 
 import onnx
-from google.protobuf.message import DecodeError
-from onnx import helper, numpy_helper
 
 from opgraph.errors import ModelFileError
-from opgraph.importers.onnx.table import CONVERTERS, FIRST_OPSET
-from opgraph.ir.origin import Origin, user_location
+from opgraph.importers.onnx import survey, table
+from opgraph.importers.onnx.files import OnnxFile
+from opgraph.importers.onnx.node import dtype_of
+from opgraph.importers.onnx.reader import GraphReader, Scope
+from opgraph.importers.resolver import UndecidedError
+from opgraph.importers.variants import Assumptions, LoadedModel, Source
+from opgraph.ir.desc import TensorDesc, require_shape
+from opgraph.ir.origin import Blame, Origin
 from opgraph.model import Model
 from opgraph.ops import Value
 
 
 def load_onnx(source: str | os.PathLike[str] | onnx.ModelProto) -> Model:
-    try:
-        proto = source if isinstance(source, onnx.ModelProto) else onnx.load(source, "protobuf")
-        onnx.checker.check_model(proto)
-    except (OSError, DecodeError, onnx.checker.ValidationError) as error:
-        raise ModelFileError(f"expected an ONNX model: {error}") from error
-    graph = proto.graph
-    opset = max((entry.version for entry in proto.opset_import if not entry.domain), default=0)
-    if opset < FIRST_OPSET:
-        raise ModelFileError(f"expected opset {FIRST_OPSET} or later, found {opset}")
-    unknown = [node for node in graph.node if node.domain or node.op_type not in CONVERTERS]
-    if unknown:
-        listed = ", ".join(f"{node.op_type} (node {_name(node)!r})" for node in unknown)
-        raise ModelFileError(f"these operators are not supported: {listed}")
-
-    model = Model(graph.name)
-    weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
-    values = {info.name: _input(model, info) for info in graph.input if info.name not in weights}
-    values.update((name, model.constant(array, name=name)) for name, array in weights.items())
-    for node in graph.node:
-        with model.builder.standing_for((Origin(_name(node), node.op_type, user_location()),)):
-            inputs = [values[name] if name else None for name in node.input]
-            if any(node.output[1:]):
-                raise ModelFileError("expected only its first output to be used")
-            attributes = {attribute.name: _value(attribute) for attribute in node.attribute}
-            values[node.output[0]] = CONVERTERS[node.op_type](*inputs, **attributes)
-    for info in graph.output:
-        model.output(info.name, values[info.name])
-    return model
+    file = OnnxFile(source)
+    survey.refuse_unsupported(file.proto, file.label)
+    graph = file.proto.graph
+    if not graph.output:
+        raise ModelFileError(f"{file.label}: expected a graph with an output, found none")
+    inputs = _inputs(graph)
+    return LoadedModel(
+        Source(
+            graph.name or "model",
+            {i.name: (_origin(file, i), dtype_of(i.type.tensor_type.elem_type)) for i in inputs},
+            {info.name: desc for info in inputs if (desc := _declared(info))},
+            {info.name: desc for info in graph.output if (desc := _declared(info))},
+            functools.partial(_read, file),
+        )
+    )
 
 
-def _name(node: onnx.NodeProto) -> str:
-    return node.name or ", ".join(node.output)
+def _inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    """Before IR version 4, every weight was listed as an input too."""
+    weights = {tensor.name for tensor in graph.initializer}
+    return [info for info in graph.input if info.name not in weights]
 
 
-def _input(model: Model, info: onnx.ValueInfoProto) -> Value:
+def _origin(file: OnnxFile, info: onnx.ValueInfoProto) -> Origin:
+    return Origin(info.name, "input", file.label)
+
+
+def _declared(info: onnx.ValueInfoProto, trusts_names: bool = True) -> TensorDesc | None:
     tensor = info.type.tensor_type
+    if not tensor.elem_type or not tensor.HasField("shape"):
+        return None
     shape = [
-        dim.dim_value if dim.HasField("dim_value") else dim.dim_param or f"{info.name}_{axis}"
+        dim.dim_value
+        if dim.HasField("dim_value") and dim.dim_value >= 0
+        else (trusts_names and dim.dim_param) or f"{info.name}_{axis}"
         for axis, dim in enumerate(tensor.shape.dim)
     ]
-    return model.input(info.name, shape, helper.tensor_dtype_to_np_dtype(tensor.elem_type))
+    return TensorDesc(shape, dtype_of(tensor.elem_type))
 
 
-def _value(attribute: onnx.AttributeProto) -> Any:
-    value = helper.get_attribute_value(attribute)
-    return value.decode() if isinstance(value, bytes) else value
+def _read(file: OnnxFile, model: Model, assumptions: Assumptions) -> None:
+    graph = file.proto.graph
+    values = {info.name: _input(file, info, model, assumptions) for info in _inputs(graph)}
+    for name, value in values.items():
+        # A host value stays an input, so that the feeds are the same for every variant.
+        if (known := assumptions.value_of(name, value.dtype)) is not None:
+            values[name] = model.constant(known)
+    scope = Scope(ChainMap(values), table.opsets_of(file.proto.opset_import))
+    results = GraphReader(file, model.builder).read_graph(graph, scope)
+    for name, value in dict(zip((i.name for i in graph.output), results, strict=True)).items():
+        model.output(name, value)
+
+
+def _input(
+    file: OnnxFile, info: onnx.ValueInfoProto, model: Model, assumptions: Assumptions
+) -> Value:
+    origin = _origin(file, info)
+    shapes = dict(assumptions.shapes) | {name: shape for name, shape, _ in assumptions.values}
+    with Blame(origin):
+        desc = _declared(info, assumptions.trusts_names)
+        if info.name in shapes:
+            if desc:
+                require_shape("a tensor", shapes[info.name], desc.shape)
+            desc = TensorDesc(shapes[info.name], dtype_of(info.type.tensor_type.elem_type))
+        if desc is None:
+            raise UndecidedError
+        return model.builder.declare(origin, desc)

@@ -1,0 +1,237 @@
+"""Loaded models whose graph depends on their feeds.
+
+A file's graph is normally read once, with named sizes. It is read again, and compiled again, for
+feeds that it does not cover: when an input's values decide a shape, an axis or a branch, when
+algebra cannot decide something about a size, and when sizes that share a name turn out to differ.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import attrs
+import numpy as np
+
+from opgraph import ops
+from opgraph.errors import ArgumentError, GraphError, ShapeError, SizeConflictError
+from opgraph.importers.resolver import UndecidedError
+from opgraph.ir import dtypes
+from opgraph.ir.desc import TensorDesc
+from opgraph.ir.dtypes import Array, DType
+from opgraph.ir.graph import Graph
+from opgraph.ir.origin import Blame, Origin, blame_call
+from opgraph.model import Model
+from opgraph.runtime.device import open_device
+from opgraph.runtime.program import Arrays, BoundProgram, Program
+
+MOST_HOST_ELEMENTS = 64
+_CACHED_VARIANTS = 16
+
+Result = TypeVar("Result")
+
+
+@attrs.frozen
+class Assumptions:
+    """What one reading of a file takes as given. It is the key of the cache of programs."""
+
+    values: tuple[tuple[str, tuple[int, ...], bytes], ...] = ()
+    shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    trusts_names: bool = True
+
+    def value_of(self, name: str, dtype: DType) -> Array | None:
+        for given, shape, data in self.values:
+            if given == name:
+                return np.frombuffer(data, dtype).reshape(shape)
+        return None
+
+
+@attrs.frozen(eq=False)
+class Source:
+    """A model file. `read` fills an empty Model, or raises UndecidedError."""
+
+    name: str
+    inputs: Mapping[str, tuple[Origin, DType]]
+    declared_inputs: Mapping[str, TensorDesc]
+    declared_outputs: Mapping[str, TensorDesc]
+    read: Callable[[Model, Assumptions], None]
+
+    def model(self, assumptions: Assumptions) -> Model:
+        model = Model(self.name)
+        self.read(model, assumptions)
+        return model
+
+    def array(self, name: str, feeds: Arrays) -> Array:
+        origin, dtype = self.inputs[name]
+        with Blame(origin):
+            if not isinstance(feeds, Mapping) or name not in feeds:
+                raise ArgumentError("expected a dict of feeds with this name in it")
+            return dtypes.convert(feeds[name], dtype)
+
+    def host_value(self, name: str, feeds: Arrays) -> tuple[str, tuple[int, ...], bytes]:
+        array = self.array(name, feeds)
+        if array.size > MOST_HOST_ELEMENTS:
+            with Blame(self.inputs[name][0]):
+                raise ShapeError(
+                    f"its values decide a shape, so expected at most {MOST_HOST_ELEMENTS} of them, "
+                    f"found {array.size}"
+                )
+        return name, array.shape, array.tobytes()
+
+
+class LoadedModel(Model):
+    """What `og.load` returns."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._undecided: UndecidedError | None = None
+        try:
+            try:
+                self._read(Assumptions())
+            except ShapeError:  # perhaps only because of a misleading name
+                self._read(Assumptions(trusts_names=False))
+        except UndecidedError as undecided:
+            self._undecided = UndecidedError(*undecided.inputs)
+        self._as_read = self._extent()
+
+    @property
+    def inputs(self) -> Mapping[str, TensorDesc]:
+        return self._source.declared_inputs if self._undecided else super().inputs
+
+    @property
+    def outputs(self) -> Mapping[str, TensorDesc]:
+        return self._source.declared_outputs if self._undecided else super().outputs
+
+    @property
+    def graph(self) -> Graph:
+        self._require_decided()
+        return super().graph
+
+    def tensor(self, name: str) -> ops.Value:
+        self._require_decided()
+        return super().tensor(name)
+
+    @blame_call("specialize")
+    def specialize(self, feeds: Arrays) -> Model:
+        """The model for these feeds. Only the inputs that decide the graph need be among them."""
+        if unknown := feeds.keys() - self._source.inputs.keys():
+            raise ArgumentError(
+                f"expected names among {list(self._source.inputs)}, found {unknown}"
+            )
+        return _Needs(self._source).satisfy(feeds, self._source.model)
+
+    def compile(self, backend: str = "cpu", **options: Any) -> Program:
+        def compile_variant(assumptions: Assumptions) -> Program:
+            return source.model(assumptions).compile(backend, **options)
+
+        source = self._source
+        if self._undecided:
+            self._require_decided(unless=self._extent() == self._as_read)
+            with blame_call("compile"):
+                open_device(backend, threads=options.get("threads"))
+            return VariantProgram(source, None, compile_variant)
+        program = super().compile(backend, **options)
+        names = [
+            dim for desc in self.inputs.values() for dim in desc.shape if not isinstance(dim, int)
+        ]
+        if len(set(names)) == len(names) or self._extent() != self._as_read:
+            return program
+        return VariantProgram(source, program, compile_variant)
+
+    def __str__(self) -> str:
+        return repr(self) if self._undecided else super().__str__()
+
+    def _repr_svg_(self) -> str | None:
+        return None if self._undecided else super()._repr_svg_()
+
+    def _read(self, assumptions: Assumptions) -> None:
+        super().__init__(self._source.name)
+        self._source.read(self, assumptions)
+
+    def _extent(self) -> tuple[int, ...]:
+        """It changes if the user builds on the model, which the file then no longer describes."""
+        return len(self.builder.descs), len(self._outputs)
+
+    def _require_decided(self, unless: bool = False) -> None:
+        if self._undecided and not unless:
+            names = self._undecided.inputs
+            cause = (
+                f"the values of {', '.join(map(repr, names))}" if names else "its inputs' shapes"
+            )
+            raise GraphError(
+                f"the graph of {self.name!r} depends on {cause}; "
+                "compile and run it, or call model.specialize(feeds) first"
+            )
+
+
+class _Needs:
+    """What has turned out to decide a file's graph. It only grows."""
+
+    def __init__(self, source: Source, trusts_names: bool = True) -> None:
+        self._source, self._trusts_names = source, trusts_names
+        self._values: tuple[str, ...] = ()
+        self._shapes: tuple[str, ...] = ()
+
+    def satisfy(self, feeds: Arrays, make: Callable[[Assumptions], Result]) -> Result:
+        source = self._source
+        while True:
+            values = tuple(source.host_value(name, feeds) for name in self._values)
+            shapes = tuple((name, source.array(name, feeds).shape) for name in self._shapes)
+            try:
+                return make(Assumptions(values, shapes, self._trusts_names))
+            except UndecidedError as undecided:
+                self._values = tuple(dict.fromkeys([*self._values, *undecided.inputs]))
+                if not undecided.inputs:
+                    assert not shapes, "with actual shapes every size is a number"
+                    self._shapes = tuple(source.inputs)
+
+
+class VariantProgram(Program):
+    """Runs each call on the program that suits its feeds. The rest goes to the general one."""
+
+    def __init__(
+        self, source: Source, general: Program | None, make: Callable[[Assumptions], Program]
+    ) -> None:
+        self._general = general
+        self._needs = _Needs(source, trusts_names=False)
+        self._variants = functools.lru_cache(_CACHED_VARIANTS)(make)
+        self.inputs = general.inputs if general else dict(source.declared_inputs)
+        self.outputs = general.outputs if general else dict(source.declared_outputs)
+
+    def run(
+        self, feeds: Arrays, *, out: Arrays | None = None, state: Arrays | None = None
+    ) -> dict[str, Any]:
+        return self._dispatch(feeds, lambda program: program.run(feeds, out=out, state=state))
+
+    def bind(
+        self, feeds: Arrays, *, out: Arrays | None = None, state: Arrays | None = None
+    ) -> BoundProgram:
+        return self._dispatch(feeds, lambda program: program.bind(feeds, out=out, state=state))
+
+    def profile(self, feeds: Arrays, *, state: Arrays | None = None) -> list[tuple[str, float]]:
+        return self._dispatch(feeds, lambda program: program.profile(feeds, state=state))
+
+    def trim(self) -> int:
+        self._variants.cache_clear()
+        return self._general.trim() if self._general else 0
+
+    def _dispatch(self, feeds: Arrays, action: Callable[[Program], Result]) -> Result:
+        if self._general:
+            try:
+                return action(self._general)
+            except SizeConflictError:
+                pass
+        return action(self._needs.satisfy(feeds, self._variants))
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_general" or name.startswith("__"):
+            raise AttributeError(name)
+        if self._general is None:
+            raise GraphError("this program depends on its feeds; compile model.specialize(feeds)")
+        return getattr(self._general, name)
+
+    def __repr__(self) -> str:
+        return (
+            repr(self._general) if self._general else f"<Program: {self.inputs} -> {self.outputs}>"
+        )

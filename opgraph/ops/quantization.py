@@ -1,0 +1,85 @@
+"""Linear quantisation: real = (quantised - zero_point) * scale."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opgraph.ir import dtypes
+from opgraph.ir.desc import normalize_axis
+from opgraph.ir.dtypes import DTypeLike
+from opgraph.ir.origin import blame_call
+from opgraph.ops.composing import like, widened
+from opgraph.ops.elementwise import clip, maximum, minimum, where
+from opgraph.ops.indexing import gather
+from opgraph.ops.maths import round
+from opgraph.ops.sizes import arange
+from opgraph.ops.value import Value
+
+
+def _aligned(x: Value, parameter: Any, axis: int, block_size: int) -> Value:
+    """A scale or zero point for the tensor, for each index of `axis`, or for blocks along it."""
+    given: Value = parameter if isinstance(parameter, Value) else x.builder.constant(parameter)
+    if given.desc.size == 1:
+        return given.reshape(())
+    axis = normalize_axis(axis, x.ndim)
+    if block_size:
+        return gather(given, arange(x, x.shape[axis]) // block_size, axis)
+    return given.reshape([x.shape[axis], *[1] * (x.ndim - axis - 1)])
+
+
+@blame_call("quantize")
+def quantize(
+    x: Value,
+    scale: Any,
+    zero_point: Any = 0,
+    dtype: DTypeLike = "uint8",
+    axis: int = 1,
+    block_size: int = 0,
+) -> Value:
+    """round(x / scale) + zero_point, saturated. Both may vary along `axis`, also in blocks."""
+    dtypes.require_kind(dtypes.as_dtype(dtype), "integer")
+    steps = widened(round(x / like(x, _aligned(x, scale, axis, block_size))))
+    return (steps + like(steps, _aligned(x, zero_point, axis, block_size))).astype(dtype)
+
+
+@blame_call("dequantize")
+def dequantize(
+    x: Value,
+    scale: Any,
+    zero_point: Any = 0,
+    dtype: DTypeLike = "float32",
+    axis: int = 1,
+    block_size: int = 0,
+) -> Value:
+    """(x - zero_point) * scale, with the options of `quantize`."""
+    dtypes.require_kind(x.dtype, "integer")
+    steps = centered(x, _aligned(x, zero_point, axis, block_size))
+    steps = steps.astype(dtypes.accumulator_of(dtypes.as_dtype(dtype)))
+    return (steps * like(steps, _aligned(x, scale, axis, block_size))).astype(dtype)
+
+
+def dynamic_quantize(x: Value) -> tuple[Value, Value, Value]:
+    """`x` as uint8 over its own range widened to hold 0, with the scale and zero point."""
+    low, high = minimum(x.min(), 0), maximum(x.max(), 0)
+    scale = where(high == low, 1, (high - low) / 255)
+    zero_point = round(clip(-low / scale, 0, 255)).astype("uint8")
+    return quantize(x, scale, zero_point), scale, zero_point
+
+
+def centered(x: Value, zero_point: Any) -> Value:
+    """x - zero_point in at least 32 bits."""
+    wide = widened(x)
+    return wide if zero_point is None else wide - like(wide, zero_point)
+
+
+@blame_call("matmul_integer")
+def matmul_integer(a: Value, b: Any, a_zero_point: Any = None, b_zero_point: Any = None) -> Value:
+    """(a - a_zero_point) @ (b - b_zero_point) in int32. A vector is by row of a, column of b."""
+    b = b if isinstance(b, Value) else a.builder.constant(b)
+    for operand in (a, b):
+        dtypes.require_kind(operand.dtype, "integer")
+    if a_zero_point is not None:
+        a_zero_point = like(a, a_zero_point)
+        if a_zero_point.ndim == 1 and a.ndim > 1:
+            a_zero_point = a_zero_point[:, None]
+    return centered(a, a_zero_point) @ centered(b, b_zero_point)

@@ -1,0 +1,208 @@
+"""Resampling, one axis at a time: gather each output's neighbours and weigh them."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import Any
+
+import attrs
+import numpy as np
+
+from opgraph.errors import ArgumentError
+from opgraph.ir import dims, dtypes
+from opgraph.ir.desc import TensorDesc, normalize_axis
+from opgraph.ir.dims import Dim, DimLike
+from opgraph.ir.dtypes import Array, DType
+from opgraph.ir.origin import blame_call
+from opgraph.ops.composing import like, require_choice, widened
+from opgraph.ops.elementwise import where
+from opgraph.ops.indexing import gather
+from opgraph.ops.maths import round
+from opgraph.ops.sizes import PlanConstant
+from opgraph.ops.value import Value
+
+_ROUNDINGS: dict[str, Any] = {
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+_RADII = {"nearest": 0, "linear": 1, "cubic": 2}
+_COORDINATES = (
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+    "tf_half_pixel_for_nn",
+    "tf_crop_and_resize",
+)
+_MOST_FUSED_TAPS = 4
+
+
+@attrs.frozen
+class Sampling:
+    """How to resample. The fields and their values are those of ONNX's Resize."""
+
+    mode: str = "nearest"
+    coordinates: str = "half_pixel"
+    nearest_mode: str = "round_prefer_floor"
+    cubic_coefficient: float = -0.75
+    exclude_outside: bool = False
+    antialias: bool = False
+    extrapolation_value: float = 0.0
+
+    def __attrs_post_init__(self) -> None:
+        require_choice("a mode", self.mode, *_RADII)
+        require_choice("coordinates", self.coordinates, *_COORDINATES)
+        require_choice("a nearest_mode", self.nearest_mode, *_ROUNDINGS)
+
+    def weigh(self, distance: Array) -> Any:
+        d, a = np.abs(distance), self.cubic_coefficient
+        if self.mode == "linear":
+            return np.maximum(1 - d, 0)
+        near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (d - 1) * (d - 2) ** 2
+        return np.where(d <= 1, near, np.where(d < 2, far, 0))
+
+
+@attrs.frozen
+class Taps(PlanConstant):
+    """An axis's source indices and weights, both [tap, output], and which outputs are inside."""
+
+    sampling: Sampling
+    length: Dim
+    new_length: Dim
+    scale: float | None
+    """None stands for the ratio of the lengths."""
+    region: tuple[float, float]
+    dtype: DType
+
+    @property
+    def count(self) -> Dim:
+        radius = _RADII[self.sampling.mode]
+        if not (radius and self.sampling.antialias):
+            return 2 * radius or 1
+        if self.scale:
+            return 2 * math.ceil(radius / min(self.scale, 1))
+        return 2 * dims.maximum(
+            (radius * self.length + self.new_length - 1) // self.new_length, radius
+        )
+
+    def output_descs(self) -> list[TensorDesc]:
+        shape = (self.count, self.new_length)
+        return [
+            TensorDesc(shape, "int64"),
+            TensorDesc(shape, self.dtype),
+            TensorDesc(shape[1:], "bool"),
+        ]
+
+    def reference(self) -> list[Array]:
+        sampling = self.sampling
+        length, new_length, count = TensorDesc(
+            (self.length, self.new_length, self.count)
+        ).static_shape
+        scale = self.scale or new_length / max(length, 1)
+        centers = self._centers(np.arange(new_length, dtype=float), length, scale)
+        if sampling.mode == "nearest":
+            indices, weights = (
+                _ROUNDINGS[sampling.nearest_mode](centers)[None],
+                np.ones((1, new_length)),
+            )
+        else:
+            indices = np.floor(centers) + np.arange(1 - count // 2, 1 + count // 2)[:, None]
+            weights = sampling.weigh(
+                (indices - centers) * (min(scale, 1) if sampling.antialias else 1)
+            )
+            if sampling.exclude_outside:
+                weights = weights * ((indices >= 0) & (indices < length))
+            weights = weights / weights.sum(0)
+        inside = (centers >= 0) & (centers <= length - 1)
+        return [np.clip(indices, 0, length - 1).astype(np.int64), weights, inside]
+
+    def _centers(self, places: Array, length: int, scale: float) -> Any:
+        """Where each output lies among the inputs."""
+        kind, last = self.sampling.coordinates, len(places) - 1
+        if kind in ("align_corners", "tf_crop_and_resize"):
+            start, end = self.region
+            if last < 1:
+                return places + (0 if kind == "align_corners" else (start + end) / 2 * (length - 1))
+            return start * (length - 1) + places * (end - start) * (length - 1) / last
+        if kind == "asymmetric" or (kind == "pytorch_half_pixel" and last < 1):
+            return places / scale
+        if kind == "tf_half_pixel_for_nn":
+            return (places + 0.5) / scale
+        margin = (length - len(places) / scale) / 2 if kind == "half_pixel_symmetric" else 0
+        return margin + (places + 0.5) / scale - 0.5
+
+
+@blame_call("resize")
+def resize(
+    x: Value,
+    sizes: Mapping[int, DimLike] | None = None,
+    scales: Mapping[int, float] | None = None,
+    regions: Mapping[int, tuple[float, float]] | None = None,
+    **sampling: Any,
+) -> Value:
+    """Resample the axes that `sizes` or `scales` name. Other keywords are fields of `Sampling`.
+
+    An axis in both takes its length from `sizes` and its coordinates from `scales`. `regions` gives
+    (start, end), as fractions, for the coordinates "tf_crop_and_resize".
+    """
+    how = Sampling(**sampling)
+    options: tuple[Any, ...] = (sizes, scales, regions)
+    lengths, factors, crops = (
+        {normalize_axis(axis, x.ndim): item for axis, item in (given or {}).items()}
+        for given in options
+    )
+    is_cropped = how.coordinates == "tf_crop_and_resize"
+    y = x if how.mode == "nearest" else widened(x)
+    if how.mode != "nearest" and not dtypes.is_float(x.dtype):
+        y = x.astype("float64")
+    masks = []
+    for axis in sorted({*lengths, *factors}, reverse=True):
+        length, scale = x.shape[axis], factors.get(axis)
+        region = tuple(crops.get(axis, (0, 1))) if is_cropped else (0, 1)
+        new_length = dims.as_dim(lengths[axis]) if axis in lengths else _scaled(length, scale)
+        if new_length == length and scale in (None, 1) and region == (0, 1):
+            continue
+        dtype = y.dtype if dtypes.is_float(y.dtype) else dtypes.FLOAT32
+        taps = Taps(how, length, new_length, scale, region, dtype)
+        indices, weights, inside = x.builder.apply(taps, ())
+        column = [new_length, *[1] * (x.ndim - axis - 1)]
+        y = (
+            gather(y, indices[0], axis)
+            if how.mode == "nearest"
+            else _blend(y, indices, weights.reshape([taps.count, *column]), axis)
+        )
+        masks.append(inside.reshape(column))
+    if is_cropped and masks:
+        y = where(
+            functools.reduce(operator.and_, masks),
+            y,
+            like(y, x.builder.constant(how.extrapolation_value, dtypes.FLOAT64)),
+        )
+    is_rounded = dtypes.is_float(y.dtype) and not dtypes.is_float(x.dtype)
+    return (round(y) if is_rounded else y).astype(x.dtype)
+
+
+def _scaled(length: Dim, scale: Any) -> Dim:
+    if not 0 < scale < math.inf:
+        raise ArgumentError(f"expected a positive scale, found {scale}")
+    ratio = Fraction(scale)
+    return (
+        math.floor(length * scale)
+        if isinstance(length, int)
+        else length * ratio.numerator // ratio.denominator
+    )
+
+
+def _blend(y: Value, indices: Value, weights: Value, axis: int) -> Value:
+    count = indices.shape[0]
+    if not isinstance(count, int) or count > _MOST_FUSED_TAPS:
+        return (gather(y, indices, axis) * weights).sum(axis)
+    terms = (gather(y, indices[tap], axis) * weights[tap] for tap in range(count))
+    return functools.reduce(operator.add, terms)

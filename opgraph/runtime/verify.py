@@ -1,0 +1,87 @@
+"""A program that checks each of its runs against the numpy reference."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+import attrs
+import numpy as np
+
+from opgraph.compiler import pipeline
+from opgraph.errors import VerificationError
+from opgraph.ir import dtypes
+from opgraph.ir.dtypes import Array
+from opgraph.ir.graph import Graph
+from opgraph.ir.origin import Blame, describe
+from opgraph.ops.reference import evaluate_graph
+from opgraph.runtime.device import Device
+from opgraph.runtime.memory import MemoryManager
+from opgraph.runtime.program import Arrays, Program
+
+TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
+"""On the error's norm relative to the reference's. Other dtypes must be equal."""
+
+
+class VerifyingProgram(Program):
+    """Beside the real program it has one with the same nodes that returns every tensor."""
+
+    def __init__(
+        self, graph: Graph, device: Device, memory: MemoryManager | None, skip: Collection[str]
+    ) -> None:
+        super().__init__(graph, device, memory, skip)
+        self._original = graph
+        traced = attrs.evolve(graph, aliases={name: name for name in graph.origins})
+        optimized = pipeline.optimize(traced, device.backend, skip)
+        self._fused_origins = optimized.origins
+        self._survivors = {
+            old: new for old, new in optimized.aliases.items() if new in optimized.descs
+        }
+        exposed = attrs.evolve(optimized, outputs=self._survivors, updates={})
+        # Its passes have run already, but for packing.
+        self._probe = Program(exposed, device, memory, {*pipeline.PASSES} - {"pack"} | {*skip})
+
+    def run(
+        self, feeds: Arrays, *, out: Arrays | None = None, state: Arrays | None = None
+    ) -> dict[str, Any]:
+        graph, call = self._original, self.call(feeds, None, state)
+        given = dict(zip(graph.inputs, map(np.copy, call.read), strict=True))
+        given |= {name: np.array((state or {})[name]) for name in graph.states}
+        expected = evaluate_graph(graph, given, call.plan.bindings)
+        found = self._probe.run(feeds, state=state)
+        for node in graph.nodes:
+            for name in filter(found.__contains__, node.outputs):
+                self._compare(name, found[name], expected[name])
+        outputs = super().run(feeds, out=out, state=state)
+        for results, names in ((outputs, graph.outputs), (state or {}, graph.updates)):
+            for name, tensor in names.items():
+                self._compare(tensor, np.asarray(results[name]), expected[tensor])
+        return outputs
+
+    def _compare(self, tensor: str, found: Array, expected: Array) -> None:
+        error = relative_error(found, expected)
+        allowed = TOLERANCES.get(dtypes.name_of(found.dtype), 0)
+        if error <= allowed:
+            return
+        own = self._original.origins.get(tensor, ())
+        others = [
+            o for o in self._fused_origins.get(self._survivors.get(tensor, ""), ()) if o not in own
+        ]
+        with Blame(*own):
+            raise VerificationError(
+                f"the first to differ from the reference: expected a relative error up to "
+                f"{allowed:g}, found {error:.2g}"
+                + (f"; it was fused with {describe(others)}" if others else "")
+            )
+
+
+def relative_error(found: Array, expected: Array) -> float:
+    if not dtypes.is_float(found.dtype):
+        return float(np.mean(found != expected)) if found.size else 0.0
+    found, expected = found.astype(dtypes.FLOAT64), expected.astype(dtypes.FLOAT64)
+    finite = np.isfinite(expected)
+    if not np.array_equal(found[~finite], expected[~finite], equal_nan=True):
+        return np.inf
+    scale = max(np.abs(expected[finite]).max(initial=0), 1e-30)  # or the squares could overflow
+    difference = np.linalg.norm((found[finite] - expected[finite]) / scale)
+    return float(difference / max(float(np.linalg.norm(expected[finite] / scale)), 1))

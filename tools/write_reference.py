@@ -1,0 +1,79 @@
+"""Write the generated parts of docs/: the op reference, and the list of ONNX operators."""
+
+import inspect
+import re
+import textwrap
+from pathlib import Path
+from typing import Any
+
+from opgraph import ops
+from opgraph.importers.onnx.node import CONVERTERS
+
+DOCS = Path(__file__).parent.parent / "docs"
+FAMILIES = {
+    "elementwise": "Arithmetic and comparisons",
+    "maths": "Maths, logic and bits",
+    "activations": "Activations",
+    "reductions": "Reductions",
+    "statistics": "Reductions",
+    "ordering": "Scans and sorting",
+    "normalization": "Normalisation",
+    "linalg": "Products",
+    "contraction": "Products",
+    "convolution": "Convolution, pooling and resizing",
+    "pooling": "Convolution, pooling and resizing",
+    "resampling": "Convolution, pooling and resizing",
+    "views": "Views, which launch nothing",
+    "indexing": "Indexing and joining",
+    "shaping": "Padding, repeating and masking",
+    "sizes": "Tensors from sizes",
+    "quantization": "Quantisation",
+}
+
+
+def describe(name: str, function: Any) -> tuple[str, str]:
+    """The module of a function in `ops`, and its row."""
+    if inspect.isfunction(function):
+        signature = inspect.signature(function)
+        parameters = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
+        call = signature.replace(parameters=parameters, return_annotation=signature.empty)
+        module, text = function.__module__, inspect.getdoc(function)
+        if pointer := re.search(r"; see (\w+)\.", text):
+            text = text.replace(pointer[0], f". {getattr(ops, pointer[1]).__doc__}")
+    else:
+        kind = getattr(function, "kind", type(function))
+        call = {1: "(x)", 2: "(a, b)"}.get(
+            getattr(kind, "arity", 0), "(x, axis=None, keepdims=False)"
+        )
+        module, text = kind.__module__, f"Takes {', '.join(kind.kinds)}. {kind.__doc__ or ''}"
+    cell = " ".join(text.split()).replace("|", "\\|").replace("*", "\\*")
+    return module.rpartition(".")[2], f"| `{name}{call}` | {cell} |"
+
+
+def op_reference() -> str:
+    rows: dict[str, list[str]] = {title: [] for title in FAMILIES.values()}
+    for name in sorted(filter(str.islower, ops.__all__)):
+        module, row = describe(name, getattr(ops, name))
+        rows[FAMILIES[module]].append(row)
+    header = "| Function | Meaning |\n|---|---|\n"
+    return "\n\n".join(f"### {title}\n\n{header}" + "\n".join(r) for title, r in rows.items())
+
+
+def onnx_operators() -> str:
+    return textwrap.fill(", ".join(sorted([*CONVERTERS, "If"])) + ".", 100)
+
+
+def pages() -> dict[Path, str]:
+    """Each page's whole text, with what lies between its markers written anew."""
+    texts = {}
+    for name, part in (("operations.md", op_reference()), ("onnx.md", onnx_operators())):
+        before, marker, rest = (
+            (DOCS / name).read_text().partition("<!-- tools/write_reference.py -->")
+        )
+        texts[DOCS / name] = f"{before}{marker}\n\n{part}\n\n{rest[rest.index('<!-- end -->') :]}"
+    return texts
+
+
+if __name__ == "__main__":
+    for path, text in pages().items():
+        path.write_text(text)
