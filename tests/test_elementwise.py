@@ -119,6 +119,8 @@ def limit_at_minus_infinity(function):
 CURVES = {
     "exp": (ops.exp, np.exp),
     "log": (ops.log, np.log),
+    "expm1": (ops.expm1, np.expm1),
+    "log1p": (ops.log1p, np.log1p),
     "tanh": (ops.tanh, np.tanh),
     "sigmoid": (ops.sigmoid, special.expit),
     "erf": (ops.erf, special.erf),

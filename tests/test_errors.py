@@ -65,7 +65,11 @@ BUILDING = [
     (lambda m, x: m.update(x, x), og.GraphError, ["expected a state", "'x'"]),
     (lambda m, x: ops.gather(x, np.array([True, False])), og.DTypeError, ["integer", "bool"]),
     (lambda m, x: ops.layer_norm(x, (3,)), og.ArgumentError, ["an array", "(3,)"]),
-    (lambda m, x: m.input("z", ["n"]).shape[0] ** 0.5, og.ShapeError, ["size n", "model.constant"]),
+    (
+        lambda m, x: og.TensorDesc(["n"]).shape[0] ** 0.5,
+        og.ShapeError,
+        ["size n", "model.constant"],
+    ),
     (lambda m, x: ops.pad(x, [(1, 1)]), og.ShapeError, ["pad", "2 axes", "found 1"]),
     (lambda m, x: ops.einsum("ij,jk->ik", x), og.ShapeError, ["einsum", "1 operand"]),
     (lambda m, x: ops.top_k(x, 4), og.ShapeError, ["3 elements", "found 4"]),

@@ -106,6 +106,8 @@ def test_each_opset_keeps_its_own_meaning_on_named_sizes(opset, body):
             (4, 3, 3, 2),
             "strides = [2, 3], pads = [1, 0, 0, 1], output_padding = [1, 0]",
         ),
+        ("ConvTranspose", (4, 2, 4, 3), "group = 2, strides = [2, 3], dilations = [3, 2]"),
+        ("ConvTranspose", (4, 2, 1, 2), "strides = [3, 3], output_padding = [2, 1]"),
         ("ConvTranspose", (4, 3, 2, 2), "group = 2, dilations = [2, 1]"),
         ("ConvTranspose", (4, 1, 3, 3), 'strides = [2, 2], auto_pad = "SAME_UPPER"'),
     ],

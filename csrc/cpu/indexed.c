@@ -28,6 +28,7 @@ typedef struct {
 } indexed_job;
 
 static inline int64_t read_index(const char *from, og_dtype type) {
+  if (type == OG_INT64) return *(const int64_t *)from;
   switch (type) {
     case OG_INT8: return *(const int8_t *)from;
     case OG_INT16: return *(const int16_t *)from;
@@ -35,21 +36,25 @@ static inline int64_t read_index(const char *from, og_dtype type) {
     case OG_UINT8: return *(const uint8_t *)from;
     case OG_UINT16: return *(const uint16_t *)from;
     case OG_UINT32: return *(const uint32_t *)from;
-    case OG_UINT64: return *(const uint64_t *)from > INT64_MAX ? INT64_MAX : *(const int64_t *)from;
-    default: return *(const int64_t *)from;
+    default: return *(const uint64_t *)from > INT64_MAX ? INT64_MAX : *(const int64_t *)from;
   }
+}
+
+static inline bool is_outside(int64_t index, int64_t limit) {
+  return index < -limit || index >= limit;
 }
 
 static bool find_bad_index(const indexed_kernel *kernel, void *indices, int64_t *bad) {
   const nest *loops = &kernel->index_only;
-  const int64_t planes = nest_planes(loops);
+  const int64_t planes = nest_planes(loops), columns = nest_columns(loops), limit = kernel->limit;
+  const og_dtype type = kernel->index_type;
   for (int64_t plane = 0; plane < planes; plane++) {
     tile_view view;
     nest_views(loops, &indices, plane, 0, 0, &view);
-    for (int64_t i = 0; i < nest_rows(loops); i++)
-      for (int64_t j = 0; j < nest_columns(loops); j++) {
-        int64_t index = read_index(view.data + i * view.row + j * view.column, kernel->index_type);
-        if (index >= -kernel->limit && index < kernel->limit) continue;
+    for (int64_t i = 0; i < nest_rows(loops); i++, view.data += view.row)
+      for (int64_t j = 0; j < columns; j++) {
+        const int64_t index = read_index(view.data + j * view.column, type);
+        if (!is_outside(index, limit)) continue;
         *bad = index;
         return true;
       }
@@ -57,14 +62,30 @@ static bool find_bad_index(const indexed_kernel *kernel, void *indices, int64_t 
   return false;
 }
 
-static inline char *locate(const indexed_kernel *kernel, char *data, const char *index_at) {
-  int64_t index = read_index(index_at, kernel->index_type);
-  return data + (index < 0 ? index + kernel->limit : index) * kernel->axis_stride;
+static inline int64_t offset_of(int64_t index, int64_t limit, int64_t stride) {
+  return (index < 0 ? index + limit : index) * stride;
 }
 
-static inline void move(const indexed_kernel *kernel, char *data, char *moved, size_t bytes) {
-  if (kernel->scatters) memcpy(data, moved, bytes);
-  else memcpy(moved, data, bytes);
+static inline char *locate(const indexed_kernel *kernel, char *data, const char *index_at) {
+  return data +
+         offset_of(read_index(index_at, kernel->index_type), kernel->limit, kernel->axis_stride);
+}
+
+/* Inlined with a constant size, which turns memcpy into one instruction. The kernel's fields are
+ * read once, as the compiler must assume that any store changes them. */
+static inline __attribute__((always_inline)) void move_elements(const indexed_kernel *kernel,
+                                                                const tile_view *views,
+                                                                int64_t columns, size_t size) {
+  const tile_view data = views[DATA], indices = views[INDICES], moved = views[MOVED];
+  const int64_t limit = kernel->limit, stride = kernel->axis_stride;
+  const og_dtype type = kernel->index_type;
+  const bool scatters = kernel->scatters;
+  for (int64_t j = 0; j < columns; j++) {
+    const int64_t index = read_index(indices.data + j * indices.column, type);
+    char *at = data.data + j * data.column + offset_of(index, limit, stride);
+    char *other = moved.data + j * moved.column;
+    memcpy(scatters ? at : other, scatters ? other : at, size);
+  }
 }
 
 static void combine_line(const indexed_kernel *kernel, const tile_view *views, int64_t columns) {
@@ -82,18 +103,13 @@ static void move_line(const indexed_kernel *kernel, const tile_view *views, int6
   const tile_view data = views[DATA], indices = views[INDICES], moved = views[MOVED];
   const int size = kernel->size;
   if (indices.column == 0 && data.column == size && moved.column == size) {
-    move(kernel, locate(kernel, data.data, indices.data), moved.data, (size_t)(columns * size));
-    return;
-  }
-  for (int64_t j = 0; j < columns; j++) {
-    char *at = locate(kernel, data.data + j * data.column, indices.data + j * indices.column);
-    char *other = moved.data + j * moved.column;
-    /* Constant sizes turn memcpy into one instruction. */
-    if (size == 4) move(kernel, at, other, 4);
-    else if (size == 8) move(kernel, at, other, 8);
-    else if (size == 2) move(kernel, at, other, 2);
-    else move(kernel, at, other, 1);
-  }
+    char *at = locate(kernel, data.data, indices.data);
+    memcpy(kernel->scatters ? at : moved.data, kernel->scatters ? moved.data : at,
+           (size_t)(columns * size));
+  } else if (size == 4) move_elements(kernel, views, columns, 4);
+  else if (size == 8) move_elements(kernel, views, columns, 8);
+  else if (size == 2) move_elements(kernel, views, columns, 2);
+  else move_elements(kernel, views, columns, 1);
 }
 
 static void run_indexed_task(const void *argument, int64_t task, int thread) {

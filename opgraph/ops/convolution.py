@@ -21,6 +21,7 @@ from opgraph.ops.linalg import Matmul
 from opgraph.ops.operation import SameType
 from opgraph.ops.shaping import flip, pad
 from opgraph.ops.value import Value
+from opgraph.ops.views import expect_shape
 from opgraph.ops.windows import (
     Slide,
     as_pair,
@@ -69,31 +70,39 @@ class Conv(SameType):
 
     def decompose(self, x: Value, weight: Value, bias: Value | None = None) -> Value:
         slides = self.slides(x.shape, weight.shape)
-        widths = {axis: (slide.before, slide.after) for axis, slide in enumerate(slides, 1)}
-        windows = pad(channels_last(x), widths)
-        for axis, slide in enumerate(slides, 1):
-            windows = slide.windows(axis)(windows)  # ends as [batch, *counts, channels, *sizes]
         if weight.shape[:2] == (self.groups, 1) and self.groups > 1:
-            sums = _depthwise(windows, weight, slides)
+            sums = _depthwise(_windows(channels_last(x), slides), weight, slides)
         else:
-            sums = self._by_products(windows, weight)
+            sums = self._by_products(channels_last(x), weight, slides)
         if bias is not None:
             sums = sums + like(sums, bias)
         return channels_first(sums.astype(x.dtype))
 
-    def _by_products(self, windows: Value, weight: Value) -> Value:
-        lead, taps = windows.shape[: weight.ndim - 1], weight.shape[2:]
-        groups, rank = self.groups, len(lead)
+    def _by_products(self, x: Value, weight: Value, slides: Sequence[Slide]) -> Value:
+        groups, rank = self.groups, x.ndim - 1
         outputs, depth = weight.shape[0], product(weight.shape[1:])
-        multiply = Matmul(wide_result=weight.dtype != dtypes.accumulator_of(weight.dtype))
         right = channels_last(weight).reshape(groups, outputs // groups, depth).transpose(0, 2, 1)
-        grouped = windows.reshape([*lead, groups, weight.shape[1], *taps])
-        order = [rank, *range(rank), *range(rank + 2, grouped.ndim), rank + 1]
-        left = grouped.transpose(order).reshape(groups, product(lead), depth)
+        if groups > 1:  # groups first, so that neighbouring taps of one lie side by side
+            x = x.reshape([*x.shape[:-1], groups, weight.shape[1]])
+            x = x.transpose([rank, *range(rank), rank + 1])
+        windows, channel = _windows(x, slides), x.ndim - 1
+        lead = windows.shape[channel - rank : channel]
+        windows = windows.transpose([*range(channel), *range(channel + 1, windows.ndim), channel])
+        left = windows.reshape(groups, product(lead), depth)
         if groups == 1:  # in the result's own shape, so that what follows can be its epilogue
             left, right = left.reshape([*lead, depth]), right[0]
+        multiply = Matmul(wide_result=weight.dtype != dtypes.accumulator_of(weight.dtype))
         sums: Value = multiply(left, right)
         return sums if groups == 1 else sums.transpose(1, 0, 2).reshape([*lead, outputs])
+
+
+def _windows(x: Value, slides: Sequence[Slide]) -> Value:
+    """From [..., *lengths, channels] to [..., *counts, channels, *sizes]."""
+    by_axis = dict(enumerate(slides, x.ndim - len(slides) - 1))
+    x = pad(x, {axis: (slide.before, slide.after) for axis, slide in by_axis.items()})
+    for axis, slide in by_axis.items():
+        x = slide.windows(axis)(x)
+    return x
 
 
 def _depthwise(windows: Value, weight: Value, slides: Sequence[Slide]) -> Value:
@@ -139,22 +148,40 @@ def conv_transpose(
     slides = slides_of(spatial_shape(x.shape), weight.shape[2:], stride, dilation, 0)
     crops = map(as_pair, per_axis("padding", padding, len(slides)))
     extras = per_axis("output_padding", output_padding, len(slides))
-    widths = []
-    for axis, (slide, (before, after), extra) in enumerate(
-        zip(slides, crops, extras, strict=True), 2
-    ):
-        x, weight = _spread(x, axis, slide.stride), flip(weight, axis)
-        reach = slide.windows(0).span - 1
-        widths.append((reach - before, reach - after + extra - (slide.stride - 1)))
-    inputs, outputs, *taps = weight.shape
-    swapped = views.swapaxes(weight.reshape([groups, inputs // groups, outputs, *taps]), 1, 2)
-    kernel = swapped.reshape([groups * outputs, inputs // groups, *taps])
-    return conv(x, kernel, bias, 1, widths, dilation, groups)
+    # Output s * q + r meets only the taps s * j + r. So each remainder r is an ordinary
+    # convolution, and they run as one, with more output channels that are then interleaved.
+    inputs, outputs = weight.shape[:2]
+    count, strides = len(slides), [slide.stride for slide in slides]
+    for axis, slide in reversed(list(enumerate(slides, 2))):
+        weight = _by_remainder(weight, axis, slide)
+    taps = weight.shape[2::2]
+    weight = weight.reshape([groups, inputs // groups, *weight.shape[1:]])
+    order = [0, *range(4, weight.ndim, 2), 2, 1, *range(3, weight.ndim, 2)]
+    kernel = weight.transpose(order).reshape([-1, inputs // groups, *taps])
+    dilations = [1 if slide.stride > 1 else slide.dilation for slide in slides]
+    reach = [(size - 1) * step for size, step in zip(taps, dilations, strict=True)]
+    y = channels_last(conv(x, kernel, None, 1, reach, dilations, groups))
+
+    batch, *lengths, _ = y.shape
+    y = y.reshape([batch, *lengths, groups, *strides, outputs])
+    pairs = (axis for i in range(1, count + 1) for axis in (i, i + count + 1))
+    full = list(map(operator.mul, lengths, strides))
+    y = y.transpose([0, *pairs, count + 1, y.ndim - 1]).reshape([batch, *full, groups * outputs])
+    widths = {}
+    for i, (slide, (before, after)) in enumerate(zip(slides, crops, strict=True)):
+        end = (x.shape[i + 2] - 1) * slide.stride + slide.windows(0).span + extras[i] - after
+        widths[i + 1] = (-before, end - full[i])
+    y = pad(y, widths)
+    return channels_first(y if bias is None else y + expect_shape(like(y, bias), y.shape[-1:]))
 
 
-def _spread(x: Value, axis: int, stride: int) -> Value:
-    """`x` with stride - 1 zeros after each element along `axis`."""
-    if stride == 1:
-        return x
-    spaced = pad(views.expand_dims(x, axis + 1), {axis + 1: (0, stride - 1)})
-    return spaced.reshape([*x.shape[:axis], x.shape[axis] * stride, *x.shape[axis + 1 :]])
+def _by_remainder(weight: Value, axis: int, slide: Slide) -> Value:
+    """Split the taps of `axis` in two: the quotient by the stride, reversed, and the rest."""
+    before, after = weight.shape[:axis], weight.shape[axis + 1 :]
+    size = slide.size
+    if slide.stride > 1 and slide.dilation > 1:
+        spaced = pad(views.expand_dims(weight, axis + 1), {axis + 1: (0, slide.dilation - 1)})
+        size *= slide.dilation
+        weight = spaced.reshape([*before, size, *after])
+    padded = pad(weight, {axis: (0, -size % slide.stride)})
+    return flip(padded.reshape([*before, -1, slide.stride, *after]), axis)

@@ -186,6 +186,8 @@ INLINE void map_tile(bundle_function function, int arity, int size, int64_t rows
 
 #define MATH_FUNCTIONS(X)    \
   X(exp, float32, 1, 8)      \
+  X(expm1, float32, 1, 11)   \
+  X(log1p, float32, 1, 13)   \
   X(log, float32, 1, 10)     \
   X(tanh, float32, 1, 14)    \
   X(sigmoid, float32, 1, 11) \
@@ -217,9 +219,7 @@ INLINE void map_tile(bundle_function function, int arity, int size, int64_t rows
   X(cosh, T, 1, 150, cosh##suffix(a))   \
   X(asinh, T, 1, 150, asinh##suffix(a)) \
   X(acosh, T, 1, 150, acosh##suffix(a)) \
-  X(atanh, T, 1, 150, atanh##suffix(a)) \
-  X(expm1, T, 1, 150, expm1##suffix(a)) \
-  X(log1p, T, 1, 150, log1p##suffix(a))
+  X(atanh, T, 1, 150, atanh##suffix(a))
 
 #define SHIFTING(X, T, width)                                     \
   X(left_shift, T, 2, 10, (uint64)b < width ? (uint64)a << b : 0) \
@@ -243,6 +243,8 @@ INLINE void map_tile(bundle_function function, int arity, int size, int64_t rows
   X(power, float32, 2, 200, powf(a, b))                       \
   X(power, float64, 2, 400, pow(a, b))                        \
   X(exp, float64, 1, 150, exp(a))                             \
+  X(expm1, float64, 1, 150, expm1(a))                         \
+  X(log1p, float64, 1, 150, log1p(a))                         \
   X(log, float64, 1, 150, log(a))                             \
   X(tanh, float64, 1, 300, tanh(a))                           \
   X(erf, float64, 1, 300, erf(a))                             \

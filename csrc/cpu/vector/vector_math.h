@@ -30,6 +30,9 @@ INLINE float32v zero_unless(bits mask, float32v x) { return (float32v)(mask & (b
 #define LOG2_HIGH 0.693359375f
 #define LOG2_LOW -2.12194440e-4f
 
+/* (e^r - 1 - r) / r^2 for |r| up to log(2) / 2. */
+#define EXP_REMAINDER 0.00138146131f, 0.00836870983f, 0.0416683874f, 0.166665207f, 0.499999935f
+
 INLINE void exp_float32(float32v *y, const float32v *x, int n) {
   float32v r[UNROLL], rounded[UNROLL];
   /* Masked scores underflow all the time, and denormal products are slow on some processors. */
@@ -37,7 +40,7 @@ INLINE void exp_float32(float32v *y, const float32v *x, int n) {
   UNROLLED(u, n) rounded[u] = fma_float32(r[u], splat(1.44269504f), splat(ROUNDER));
   UNROLLED(u, n) r[u] = fma_float32(rounded[u] - ROUNDER, splat(-LOG2_HIGH), r[u]);
   UNROLLED(u, n) r[u] = fma_float32(rounded[u] - ROUNDER, splat(-LOG2_LOW), r[u]);
-  POLYNOMIAL(y, r, 0.00138146131f, 0.00836870983f, 0.0416683874f, 0.166665207f, 0.499999935f, 1, 1);
+  POLYNOMIAL(y, r, EXP_REMAINDER, 1, 1);
   /* The power of two in two halves, so that overflow and denormals come out by themselves. */
   UNROLLED(u, n) {
     uint32v both = (uint32v)rounded[u] - ((uint32v)splat(ROUNDER) - 2 * 127), half = both >> 1;
@@ -72,6 +75,24 @@ INLINE void log_float32(float32v *y, const float32v *x, int n) {
   UNROLLED(u, n) {
     y[u] = SELECT(x[u] < INFINITY, fma_float32(e[u], splat(LOG2_HIGH), y[u]), x[u]);
     y[u] = SELECT(x[u] <= 0.0f, SELECT(x[u] == 0.0f, splat(-INFINITY), splat(NAN)), y[u]);
+  }
+}
+
+INLINE void expm1_float32(float32v *y, const float32v *x, int n) {
+  float32v small[UNROLL];
+  exp_float32(y, x, n);
+  POLYNOMIAL(small, x, EXP_REMAINDER, 1);
+  UNROLLED(u, n) y[u] = SELECT(magnitude(x[u]) < 0.346f, small[u] * x[u], y[u] - 1.0f);
+}
+
+/* log(s) for s = 1 + x, corrected by what that sum rounded away. */
+INLINE void log1p_float32(float32v *y, const float32v *x, int n) {
+  float32v sum[UNROLL];
+  UNROLLED(u, n) sum[u] = 1.0f + x[u];
+  log_float32(y, sum, n);
+  UNROLLED(u, n) {
+    float32v lost = (x[u] - (sum[u] - 1.0f)) / sum[u];
+    y[u] = SELECT(x[u] == 0.0f, x[u], y[u] + zero_unless(lost == lost, lost));
   }
 }
 
