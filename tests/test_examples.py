@@ -30,8 +30,11 @@ def test_example(name, pattern, tmp_path):
     assert re.search(pattern, output_of(ROOT / f"examples/{name}.py", folder=tmp_path), re.S)
 
 
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
 @pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+    "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name
 )
 def test_python_in_the_docs_runs(page, tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.S)

@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import onnx
+import onnx.parser
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -123,23 +124,12 @@ def test_state_host_inputs_and_empty_plans(inspect, tmp_path):
     assert {"state total", "update total", "input count", "output fixed"} <= set(drawn)
 
 
-class Unspecialized:
-    """As `load` returns when an input's values decide a shape."""
-
-    @property
-    def graph(self):
-        raise og.GraphError("the values of 'shape' decide a shape")
-
-    def specialize(self, values):
-        self.values = values
-        return two_layers()
-
-
-def test_values_specialize_a_model(inspect):
-    model = Unspecialized()
+def test_values_and_sizes_specialize_a_model(inspect):
+    text = """<ir_version: 10, opset_import: ["": 20]>
+        g (float[a, b] x, int64[2] shape) => (y) { r = Reshape (x, shape) y = Squeeze (r) }"""
+    model = og.load(onnx.parser.parse_model(text))
     assert "--value NAME=" in inspect(model, status=1)
-    inspect(model, *(f"--value={text}" for text in ("a=1,-2", "b=0.5", "c=[3]", "d=true", "e=[]")))
-    assert model.values == {"a": [1, -2], "b": 0.5, "c": [3], "d": True, "e": []}
+    assert "y  float32[6]" in inspect(model, "--value=shape=1,-1", "--size=a=2", "--size=b=3")
 
 
 @pytest.mark.parametrize(

@@ -119,6 +119,55 @@ def test_convolutions(operator, weight, attributes):
     assert_like_peer(model, [noise(1, 4, 6, 7)], [noise(2, 4, 9, 12)])
 
 
+@pytest.mark.parametrize("scale, length", [(0.7, 10), (1 / 3, 15), (1.3, 10), (0.4, 25), (2.3, 10)])
+def test_a_scale_means_the_fraction_that_it_was_rounded_from(scale, length):
+    how = 'coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"'
+    text = (
+        f"(float[n] x) => (y) {{ {constant('s', [scale], 'float')} y = Resize <{how}> (x, , s) }}"
+    )
+    assert_like_peer(parse(text), [np.arange(length, dtype=np.float32)])
+
+
+def test_resizing_to_a_size_lands_exactly_on_pixels():
+    how = 'coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"'
+    text = f"(float[14] x) => (y) {{ {constant('s', [18])} y = Resize <{how}> (x, , , s) }}"
+    assert run(text, np.arange(14)).tolist() == [i * 14 // 18 for i in range(18)]
+
+
+def test_verify_does_not_mistake_a_new_tensor_for_a_dropped_one():
+    found = run("(float[a, 2] x) => (y) { d = Mul (x, x) y = Softmax (x) }", [[1, 1]], verify=True)
+    assert found.tolist() == [[0.5, 0.5]]
+
+
+def test_a_variant_holds_to_what_it_was_given():
+    proto = parse("(float[6] x, int64[2] s) => (y) { t = Neg (x) y = Reshape (t, s) }")
+    model = og.load(proto)
+    with pytest.raises(og.ArgumentError, match="nonsense"):
+        model.compile(nonsense=1)
+    program = model.compile(keep=iter(["t"]))
+    proto.graph.node[0].op_type = "Abs"
+    feeds = {"x": np.ones(6, np.float32), "s": np.array([2, 3])}
+    assert program.run({**feeds, "s": [1, 6]})["y"].tolist() == [[-1] * 6]
+    bound = program.bind(feeds)
+    assert list(bound.run()) == ["y", "t"]
+    feeds["s"][:] = 3, 2
+    with pytest.raises(og.ArgumentError, match=r"'s'.*bind again"):
+        bound.run()
+
+
+def test_what_is_left_out_or_unused_is_no_obstacle():
+    functions = """<domain: "local", opset_import: ["": 20]> f (a, c, low) => (b) {
+        b = If (c) <then_branch = t () => (u) { u = Clip (a, low) },
+                    else_branch = e () => (v) { v = Neg (a) }>
+    }"""
+    text = """(float[1, 1, 2] x) => (y) <bool yes = {1}> {
+        pooled, indices = MaxPool <kernel_shape = [2]> (x)
+        y = local.f (pooled, yes)
+    }"""
+    program = og.load(parse(text, functions=functions)).compile()
+    assert program.run({"x": [[[-5, -3]]]})["y"].tolist() == [[[-3]]]
+
+
 def test_shape_arithmetic_launches_nothing():
     body = (
         constant("two", [2])
@@ -203,6 +252,8 @@ def test_everything_unsupported_is_listed_at_once():
         (99, "y = Relu (x)", "found 99"),
         (20, "y = Relu (z)", "'z'.*never written"),
         (20, "y = Relu (x) y = Neg (x)", "written twice"),
+        (20, 'y = CumSum (x, "")', "'axis'.*left out"),
+        (20, "y = Resize (x)", "left out"),
         (20, "y = Relu (x, x)", "1 to 1 inputs"),
         (20, "y = Softmax <axes = 1> (x)", "'axes'"),
         (20, "y = Concat (x, x)", "axis"),

@@ -13,6 +13,7 @@ from opgraph.cli.report import write_report
 from opgraph.compiler.pipeline import PASSES
 from opgraph.errors import ArgumentError, OpGraphError
 from opgraph.importers import load
+from opgraph.importers.variants import LoadedModel
 from opgraph.ir import dims
 from opgraph.ir.graph import Graph
 from opgraph.model import Model
@@ -58,9 +59,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    model, graph = _load(options.model, dict(options.value))
-    program = model.compile(options.backend, skip=options.skip)
     given = dict(options.size)
+    model, graph = _load(options.model, dict(options.value), given)
+    program = model.compile(options.backend, skip=options.skip)
     defaults = dict.fromkeys(sorted(_named_sizes(graph) - given.keys()), 1)
     try:
         plan = program.plan(**given, **defaults)
@@ -85,19 +86,22 @@ def run(options: argparse.Namespace) -> None:
     print(report)
 
 
-def _load(path: str, values: dict[str, Any]) -> tuple[Model, Graph]:
+def _load(path: str, values: dict[str, Any], sizes: dict[str, int]) -> tuple[Model, Graph]:
+    """Takes out of `sizes` those that had to be fixed to get a graph at all."""
     model = load(path)
-    specialize = getattr(model, "specialize", None)
-    if values:
-        if specialize is None:
+    if not isinstance(model, LoadedModel) or model.is_decided:
+        if values:
             raise ArgumentError("expected no --value, as no input's values decide a shape here")
-        model = specialize(values)
-    try:
         return model, model.graph
+    declared = dims.symbols_of(dim for desc in model.inputs.values() for dim in desc.shape)
+    try:
+        model = model.specialize(values, dict.fromkeys(declared, 1) | sizes)
     except OpGraphError as error:
-        if specialize is not None:
-            error.add_note("--value NAME=1,2,3 gives an input's values")
+        error.add_note("--value NAME=1,2,3 gives an input's values")
         raise
+    for name in declared - _named_sizes(model.graph):
+        sizes.pop(name, None)
+    return model, model.graph
 
 
 def _named_sizes(graph: Graph) -> frozenset[str]:

@@ -15,15 +15,15 @@ import attrs
 import numpy as np
 
 from opgraph import ops
-from opgraph.errors import ArgumentError, GraphError, ShapeError, SizeConflictError
+from opgraph.errors import ArgumentError, GraphError, ShapeError, SizeConflictError, require_type
 from opgraph.importers.resolver import UndecidedError
 from opgraph.ir import dtypes
 from opgraph.ir.desc import TensorDesc
+from opgraph.ir.dims import Bindings
 from opgraph.ir.dtypes import Array, DType
-from opgraph.ir.graph import Graph
+from opgraph.ir.graph import Graph, as_names
 from opgraph.ir.origin import Blame, Origin, blame_call
 from opgraph.model import Model
-from opgraph.runtime.device import open_device
 from opgraph.runtime.program import Arrays, BoundProgram, Program
 
 MOST_HOST_ELEMENTS = 64
@@ -96,6 +96,11 @@ class LoadedModel(Model):
         self._as_read = self._extent()
 
     @property
+    def is_decided(self) -> bool:
+        """Whether it has one graph for all feeds."""
+        return self._undecided is None
+
+    @property
     def inputs(self) -> Mapping[str, TensorDesc]:
         return self._source.declared_inputs if self._undecided else super().inputs
 
@@ -113,23 +118,31 @@ class LoadedModel(Model):
         return super().tensor(name)
 
     @blame_call("specialize")
-    def specialize(self, feeds: Arrays) -> Model:
-        """The model for these feeds. Only the inputs that decide the graph need be among them."""
+    def specialize(self, feeds: Arrays, sizes: Mapping[str, int] | None = None) -> Model:
+        """The model for these feeds. Only the inputs that decide the graph need be among them.
+
+        Where just their shapes do, values for the named sizes can stand in for them.
+        """
+        require_type(feeds, Mapping, "a dict of feeds")
         if unknown := feeds.keys() - self._source.inputs.keys():
             raise ArgumentError(
                 f"expected names among {list(self._source.inputs)}, found {unknown}"
             )
-        return _Needs(self._source).satisfy(feeds, self._source.model)
+        bindings = Bindings(sizes or {})
+        descs = {n: desc.substitute(bindings) for n, desc in self._source.declared_inputs.items()}
+        shapes = {n: d.static_shape for n, d in descs.items() if d.is_static and n not in feeds}
+        return _Needs(self._source).satisfy(feeds, self._source.model, shapes)
 
     def compile(self, backend: str = "cpu", **options: Any) -> Program:
         def compile_variant(assumptions: Assumptions) -> Program:
             return source.model(assumptions).compile(backend, **options)
 
         source = self._source
+        with blame_call("compile"):  # later variants must see what this call saw
+            options |= {name: as_names(options.get(name) or ()) for name in ("keep", "skip")}
         if self._undecided:
             self._require_decided(unless=self._extent() == self._as_read)
-            with blame_call("compile"):
-                open_device(backend, threads=options.get("threads"))
+            _check_options(backend, options)
             return VariantProgram(source, None, compile_variant)
         program = super().compile(backend, **options)
         names = [
@@ -165,6 +178,17 @@ class LoadedModel(Model):
             )
 
 
+def _check_options(backend: str, options: Mapping[str, Any]) -> None:
+    """Refuse bad options now, and not at the first run, by compiling a trivial model with them."""
+    model = Model()
+    model.output("y", model.constant(0))
+    model.compile(backend, **{**options, "keep": ()})
+
+
+class _NoGeneralProgramError(GraphError, AttributeError):
+    """Also an AttributeError, so that `hasattr` works."""
+
+
 class _Needs:
     """What has turned out to decide a file's graph. It only grows."""
 
@@ -173,11 +197,23 @@ class _Needs:
         self._values: tuple[str, ...] = ()
         self._shapes: tuple[str, ...] = ()
 
-    def satisfy(self, feeds: Arrays, make: Callable[[Assumptions], Result]) -> Result:
+    def values_in(self, feeds: Arrays) -> tuple[tuple[str, tuple[int, ...], bytes], ...]:
+        return tuple(self._source.host_value(name, feeds) for name in self._values)
+
+    def satisfy(
+        self,
+        feeds: Arrays,
+        make: Callable[[Assumptions], Result],
+        known: Mapping[str, tuple[int, ...]],
+    ) -> Result:
+        """`known` has the shapes of inputs that are not among the feeds."""
         source = self._source
         while True:
-            values = tuple(source.host_value(name, feeds) for name in self._values)
-            shapes = tuple((name, source.array(name, feeds).shape) for name in self._shapes)
+            values = self.values_in(feeds)
+            shapes = tuple(
+                (name, known[name] if name in known else source.array(name, feeds).shape)
+                for name in self._shapes
+            )
             try:
                 return make(Assumptions(values, shapes, self._trusts_names))
             except UndecidedError as undecided:
@@ -207,7 +243,11 @@ class VariantProgram(Program):
     def bind(
         self, feeds: Arrays, *, out: Arrays | None = None, state: Arrays | None = None
     ) -> BoundProgram:
-        return self._dispatch(feeds, lambda program: program.bind(feeds, out=out, state=state))
+        bound = self._dispatch(feeds, lambda program: program.bind(feeds, out=out, state=state))
+        feeds = dict(feeds)
+        if values := self._needs.values_in(feeds):
+            bound.require_unchanged([name for name, _, _ in values], feeds)
+        return bound
 
     def profile(self, feeds: Arrays, *, state: Arrays | None = None) -> list[tuple[str, float]]:
         return self._dispatch(feeds, lambda program: program.profile(feeds, state=state))
@@ -222,13 +262,15 @@ class VariantProgram(Program):
                 return action(self._general)
             except SizeConflictError:
                 pass
-        return action(self._needs.satisfy(feeds, self._variants))
+        return action(self._needs.satisfy(feeds, self._variants, {}))
 
     def __getattr__(self, name: str) -> Any:
         if name == "_general" or name.startswith("__"):
             raise AttributeError(name)
         if self._general is None:
-            raise GraphError("this program depends on its feeds; compile model.specialize(feeds)")
+            raise _NoGeneralProgramError(
+                "this program depends on its feeds; compile model.specialize(feeds)"
+            )
         return getattr(self._general, name)
 
     def __repr__(self) -> str:

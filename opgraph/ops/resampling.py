@@ -76,7 +76,7 @@ class Taps(PlanConstant):
     sampling: Sampling
     length: Dim
     new_length: Dim
-    scale: float | None
+    scale: Fraction | None
     """None stands for the ratio of the lengths."""
     region: tuple[float, float]
     dtype: DType
@@ -87,7 +87,7 @@ class Taps(PlanConstant):
         if not (radius and self.sampling.antialias):
             return 2 * radius or 1
         if self.scale:
-            return 2 * math.ceil(radius / min(self.scale, 1))
+            return 2 * math.ceil(radius / min(self.scale, Fraction(1)))
         return 2 * dims.maximum(
             (radius * self.length + self.new_length - 1) // self.new_length, radius
         )
@@ -105,7 +105,7 @@ class Taps(PlanConstant):
         length, new_length, count = TensorDesc(
             (self.length, self.new_length, self.count)
         ).static_shape
-        scale = self.scale or new_length / max(length, 1)
+        scale = self.scale or Fraction(new_length or 1, length or 1)
         centers = self._centers(np.arange(new_length, dtype=float), length, scale)
         if sampling.mode == "nearest":
             indices, weights = (
@@ -115,7 +115,7 @@ class Taps(PlanConstant):
         else:
             indices = np.floor(centers) + np.arange(1 - count // 2, 1 + count // 2)[:, None]
             weights = sampling.weigh(
-                (indices - centers) * (min(scale, 1) if sampling.antialias else 1)
+                (indices - centers) * (min(float(scale), 1) if sampling.antialias else 1)
             )
             if sampling.exclude_outside:
                 weights = weights * ((indices >= 0) & (indices < length))
@@ -123,7 +123,7 @@ class Taps(PlanConstant):
         inside = (centers >= 0) & (centers <= length - 1)
         return [np.clip(indices, 0, length - 1).astype(np.int64), weights, inside]
 
-    def _centers(self, places: Array, length: int, scale: float) -> Any:
+    def _centers(self, places: Array, length: int, scale: Fraction) -> Any:
         """Where each output lies among the inputs."""
         kind, last = self.sampling.coordinates, len(places) - 1
         if kind in ("align_corners", "tf_crop_and_resize"):
@@ -131,12 +131,14 @@ class Taps(PlanConstant):
             if last < 1:
                 return places + (0 if kind == "align_corners" else (start + end) / 2 * (length - 1))
             return start * (length - 1) + places * (end - start) * (length - 1) / last
+        # One division, at the end, keeps a center that falls on a pixel exactly there.
+        over, under = scale.denominator, scale.numerator
         if kind == "asymmetric" or (kind == "pytorch_half_pixel" and last < 1):
-            return places / scale
+            return places * over / under
         if kind == "tf_half_pixel_for_nn":
-            return (places + 0.5) / scale
-        margin = (length - len(places) / scale) / 2 if kind == "half_pixel_symmetric" else 0
-        return margin + (places + 0.5) / scale - 0.5
+            return (places + 0.5) * over / under
+        margin = (length * under - len(places) * over) / 2 if kind == "half_pixel_symmetric" else 0
+        return (margin + (places + 0.5) * over - under / 2) / under
 
 
 @blame_call("resize")
@@ -164,9 +166,11 @@ def resize(
         y = x.astype("float64")
     masks = []
     for axis in sorted({*lengths, *factors}, reverse=True):
-        length, scale = x.shape[axis], factors.get(axis)
+        length, scale = x.shape[axis], _as_ratio(factors[axis]) if axis in factors else None
         region = tuple(crops.get(axis, (0, 1))) if is_cropped else (0, 1)
-        new_length = dims.as_dim(lengths[axis]) if axis in lengths else _scaled(length, scale)
+        new_length = (
+            dims.as_dim(lengths[axis]) if axis in lengths else _scaled(length, scale or Fraction(1))
+        )
         if new_length == length and scale in (None, 1) and region == (0, 1):
             continue
         dtype = y.dtype if dtypes.is_float(y.dtype) else dtypes.FLOAT32
@@ -189,15 +193,16 @@ def resize(
     return (round(y) if is_rounded else y).astype(x.dtype)
 
 
-def _scaled(length: Dim, scale: Any) -> Dim:
-    if not 0 < scale < math.inf:
+def _as_ratio(scale: float) -> Fraction:
+    """The simple fraction that a float32 scale stands for: 10 * 0.7 must give 7, not 6."""
+    if not 0 < scale < 2**31:
         raise ArgumentError(f"expected a positive scale, found {scale}")
-    ratio = Fraction(scale)
-    return (
-        math.floor(length * scale)
-        if isinstance(length, int)
-        else length * ratio.numerator // ratio.denominator
-    )
+    candidates = (Fraction(float(scale)).limit_denominator(2**bits) for bits in range(200))
+    return next(ratio for ratio in candidates if np.float32(float(ratio)) == np.float32(scale))
+
+
+def _scaled(length: Dim, scale: Fraction) -> Dim:
+    return length * scale.numerator // scale.denominator
 
 
 def _blend(y: Value, indices: Value, weights: Value, axis: int) -> Value:

@@ -30,13 +30,13 @@ def _is_equal(a: Dim, b: Dim) -> bool | None:
     return False if _is_less(a, b) or _is_less(b, a) else None
 
 
-def _if_nonnegative(function: Callable[[Dim, Dim], Dim]) -> Callable[[Dim, Dim], Dim | None]:
-    return lambda a, b: function(a, b) if dims.is_nonnegative(a) and _is_less(0, b) else None
+def _is_divisor(dim: Dim) -> bool:
+    return dim != 0 and dims.is_nonnegative(dim)
 
 
 def _divide(a: Dim, b: Dim) -> Dim | None:
     exact = dims.exact_quotient(a, b)
-    if exact is not None or b == 0 or not dims.is_nonnegative(b):
+    if exact is not None or not _is_divisor(b):
         return exact
     return dims.maximum(a, 0) // b - dims.maximum(-a, 0) // b  # rounds toward zero
 
@@ -48,9 +48,9 @@ _FUNCTIONS: dict[type, Callable[..., Any]] = {
     ops.Multiply: operator.mul,
     ops.Negative: operator.neg,
     ops.TruncDivide: _divide,
-    ops.FloorDivide: lambda a, b: a // b if _is_less(0, b) else None,
-    ops.Mod: lambda a, b: a % b if _is_less(0, b) else None,
-    ops.Fmod: _if_nonnegative(operator.mod),
+    ops.FloorDivide: lambda a, b: a // b if _is_divisor(b) else None,
+    ops.Mod: lambda a, b: a % b if _is_divisor(b) else None,
+    ops.Fmod: lambda a, b: a % b if _is_divisor(b) and dims.is_nonnegative(a) else None,
     ops.Maximum: dims.maximum,
     ops.Minimum: dims.minimum,
     ops.Abs: lambda a: dims.maximum(a, -a),

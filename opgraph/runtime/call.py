@@ -42,11 +42,9 @@ class Call:
         self._sources = [_unwrap(feeds[name]) for name in graph.inputs]
         self.read = list(map(self._as_feed, graph.inputs, self._sources))
         states = [self._as_state(name, state[name]) for name in graph.states]
-        self._hosts = {name: feeds[name] for name in graph.host_inputs}
-        self._planned_for = self._all_host_values()
         self.plan = planner(
             tuple([array.shape for array in self.read + states]),
-            self._planned_for,
+            tuple([self._host_values(name, feeds[name]) for name in graph.host_inputs]),
         )
         self.outputs: dict[str, Any] = {}
         self._targets: list[Array] = []
@@ -69,7 +67,7 @@ class Call:
     @property
     def is_direct(self) -> bool:
         """Whether kernels use the caller's own memory throughout."""
-        return not (self._staged_targets or self._staged_feeds() or self._hosts)
+        return not (self._staged_targets or self._staged_feeds())
 
     def own_staging(self) -> None:
         """Prepare for `refresh`, which must not write to memory that a conversion only borrowed."""
@@ -94,8 +92,6 @@ class Call:
 
     def refresh(self) -> None:
         """Stage again what the caller may have changed since."""
-        if self._all_host_values() != self._planned_for:
-            raise ArgumentError(f"expected {list(self._hosts)} to keep their values; bind again")
         for name, source, staged in self._staged_feeds():
             fresh = self._as_feed(name, source)
             with Blame(self._graph.declarations[name]):
@@ -121,9 +117,6 @@ class Call:
     def _as_state(self, name: str, value: object) -> Array:
         with Blame(self._graph.declarations[name]):
             return _writable(value, self._graph.descs[name].dtype)
-
-    def _all_host_values(self) -> Shapes:
-        return tuple([self._host_values(name, value) for name, value in self._hosts.items()])
 
     def _host_values(self, name: str, value: object) -> tuple[int, ...]:
         count = len(self._graph.host_inputs[name])

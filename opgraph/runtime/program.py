@@ -97,7 +97,9 @@ class Program:
         self, feeds: Arrays, *, out: Arrays | None = None, state: Arrays | None = None
     ) -> BoundProgram:
         """Fix the arrays once. Each run then reads and writes whatever they hold at that time."""
-        return BoundProgram(self.call(feeds, out, state), Runner(self.device))
+        bound = BoundProgram(self.call(feeds, out, state), Runner(self.device))
+        bound.require_unchanged(self.graph.host_inputs, feeds)
+        return bound
 
     def call(self, feeds: Arrays, out: Arrays | None, state: Arrays | None) -> Call:
         """The checked arguments of a run, and their plan."""
@@ -157,6 +159,7 @@ class BoundProgram:
     def __init__(self, call: Call, runner: Runner) -> None:
         self.outputs = call.outputs
         """The arrays that every run writes."""
+        self._fixed: list[tuple[str, Any, Any]] = []
         self._call, self._runner = call, runner
         self._execution = runner.with_arena(call.plan)
         call.own_staging()
@@ -166,6 +169,9 @@ class BoundProgram:
 
     def run(self) -> dict[str, Any]:
         if not self._is_direct:
+            for name, feed, planned_for in self._fixed:
+                if not np.array_equal(feed, planned_for):
+                    raise ArgumentError(f"expected {name!r} to keep its values; bind again")
             self._call.refresh()
             self._execution.run()
             return self._call.finish()
@@ -174,6 +180,11 @@ class BoundProgram:
         return self.outputs.copy()
 
     __call__ = run
+
+    def require_unchanged(self, names: Iterable[str], feeds: Arrays) -> None:
+        """Make a run raise if one of these feeds, which the plan depends on, has new values."""
+        self._fixed += [(name, feeds[name], np.array(feeds[name])) for name in names]
+        self._is_direct &= not self._fixed
 
     def cancel(self) -> None:
         """From any thread: make the run in progress, or else the next, raise at its next step."""

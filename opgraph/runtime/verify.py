@@ -34,9 +34,8 @@ class VerifyingProgram(Program):
         traced = attrs.evolve(graph, aliases={name: name for name in graph.origins})
         optimized = pipeline.optimize(traced, device.backend, skip)
         self._fused_origins = optimized.origins
-        self._survivors = {
-            old: new for old, new in optimized.aliases.items() if new in optimized.descs
-        }
+        alive = {*self._fused_origins, *optimized.constants}
+        self._survivors = {old: new for old, new in optimized.aliases.items() if new in alive}
         exposed = attrs.evolve(optimized, outputs=self._survivors, updates={})
         # Its passes have run already, but for packing.
         self._probe = Program(exposed, device, memory, {*pipeline.PASSES} - {"pack"} | {*skip})

@@ -19,5 +19,7 @@ def remove_dead_nodes(graph: Graph, target: Target) -> Graph:
         graph,
         nodes=tuple(reversed(nodes)),
         constants={name: array for name, array in graph.constants.items() if name in needed},
+        # A later pass may give a dropped tensor's name to another.
+        aliases={name: tensor for name, tensor in graph.aliases.items() if tensor in needed},
         descs={name: desc for name, desc in graph.descs.items() if name in needed},
     )

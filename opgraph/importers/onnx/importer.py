@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import os
 from collections import ChainMap
@@ -22,7 +23,8 @@ from opgraph.ops import Value
 
 
 def load_onnx(source: str | os.PathLike[str] | onnx.ModelProto) -> Model:
-    file = OnnxFile(source)
+    # It may be read again later, when the caller could have changed it.
+    file = OnnxFile(copy.deepcopy(source) if isinstance(source, onnx.ModelProto) else source)
     survey.refuse_unsupported(file.proto, file.label)
     graph = file.proto.graph
     if not graph.output:
@@ -64,8 +66,9 @@ def _declared(info: onnx.ValueInfoProto, trusts_names: bool = True) -> TensorDes
 
 def _read(file: OnnxFile, model: Model, assumptions: Assumptions) -> None:
     graph = file.proto.graph
-    values = {info.name: _input(file, info, model, assumptions) for info in _inputs(graph)}
-    for name, value in values.items():
+    inputs = {info.name: _input(file, info, model, assumptions) for info in _inputs(graph)}
+    values: dict[str, Value | None] = dict(inputs)
+    for name, value in inputs.items():
         # A host value stays an input, so that the feeds are the same for every variant.
         if (known := assumptions.value_of(name, value.dtype)) is not None:
             values[name] = model.constant(known)

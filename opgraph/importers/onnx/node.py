@@ -59,6 +59,8 @@ class OnnxNode:
 
     def known(self, operand: Any) -> Array:
         """The values of an input, or of an attribute that a later opset made an input."""
+        if operand is None:
+            raise ModelFileError("expected an input or attribute that was left out")
         is_tensor = isinstance(operand, ops.Value)
         return self.resolver.resolve(operand) if is_tensor else np.asarray(operand)
 

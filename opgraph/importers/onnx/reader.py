@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 import onnx
-from onnx import helper
+from onnx import defs, helper
 
 from opgraph.errors import ModelFileError
 from opgraph.importers.onnx import survey, table
@@ -30,7 +30,8 @@ _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueErro
 class Scope:
     """A graph or a function body being read."""
 
-    values: ChainMap[str, Value]
+    values: ChainMap[str, Value | None]
+    """None for a function's input that the call left out."""
     opsets: table.Opsets
     attributes: Attributes = attrs.field(factory=dict)
     """Those of the call, in a function body."""
@@ -40,9 +41,12 @@ class Scope:
     depth: int = 0
 
     def value(self, name: str) -> Value:
-        if name not in self.values:
+        if (value := self.values.get(name)) is None:
             raise ModelFileError(f"the tensor {name!r} is no input or weight, and is never written")
-        return self.values[name]
+        return value
+
+    def operand(self, name: str) -> Value | None:
+        return self.values[name] if name in self.values else self.value(name) if name else None
 
 
 class GraphReader:
@@ -50,6 +54,7 @@ class GraphReader:
         self._file, self._builder = file, builder
         self._functions = survey.local_functions(file.proto)
         self._resolver = Resolver(builder)
+        self._used = survey.used_names(file.proto)
         self._names: dict[str, int] = {}
 
     def read_graph(self, graph: onnx.GraphProto, scope: Scope) -> list[Value]:
@@ -60,9 +65,9 @@ class GraphReader:
         self._read_nodes(graph.node, scope)
         return [scope.value(info.name) for info in graph.output]
 
-    def _define(self, scope: Scope, name: str, value: Value) -> None:
+    def _define(self, scope: Scope, name: str, value: Value | None) -> None:
         scope.values[name] = value
-        if scope.origin is None:
+        if scope.origin is None and value is not None:
             self._builder.aliases[scope.prefix + name] = value.name
 
     def _read_nodes(self, nodes: Sequence[onnx.NodeProto], scope: Scope) -> None:
@@ -75,11 +80,11 @@ class GraphReader:
             with self._builder.standing_for((origin,)):
                 results = self._read_node(node, scope, origin)
                 for position, name in enumerate(node.output):
-                    if name and position >= len(results):
-                        raise ModelFileError(f"its output {position} is not supported")
+                    if name in self._used and position >= len(results):
+                        raise ModelFileError(f"its output {position}, {name!r}, is not supported")
                     if name in scope.values.maps[0]:
                         raise ModelFileError(f"the tensor {name!r} is written twice")
-                    if name:
+                    if name and position < len(results):
                         self._define(scope, name, results[position])
 
     def _origin(self, node: onnx.NodeProto, scope: Scope) -> Origin:
@@ -88,7 +93,7 @@ class GraphReader:
         return Origin(name if uses == 1 else f"{name} #{uses}", node.op_type, self._file.label)
 
     def _read_node(self, node: onnx.NodeProto, scope: Scope, origin: Origin) -> Sequence[Any]:
-        inputs = [scope.value(name) if name else None for name in node.input]
+        inputs = list(map(scope.operand, node.input))
         given = _own_attributes(node, scope)
         if scope.origin is None and (local := self._functions.get(survey.function_key(node))):
             inner = attrs.evolve(scope, prefix=f"{origin.name}/")
@@ -103,7 +108,7 @@ class GraphReader:
             if not table.has_converter(schema):
                 opset = scope.opsets[schema.domain]
                 body = table.function_body(
-                    schema, opset, _with(node, attributes), map(_type_of, inputs)
+                    schema, opset, _with(node, inputs, attributes), map(_type_of, inputs)
                 )
                 if not body.node:
                     raise ModelFileError("ONNX does not define it for these inputs and attributes")
@@ -131,8 +136,7 @@ class GraphReader:
     def _call(
         self, function: onnx.FunctionProto, inputs: Operands, given: Attributes, outer: Scope
     ) -> list[Value | None]:
-        values = {n: x for n, x in zip(function.input, inputs, strict=False) if x is not None}
-        absent = set(function.input) - values.keys()
+        values = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
         scope = attrs.evolve(
             outer,
             values=ChainMap(values),
@@ -140,7 +144,7 @@ class GraphReader:
             attributes={**{a.name: a for a in function.attribute_proto}, **given},
             depth=outer.depth + 1,
         )
-        self._read_nodes([_without_inputs(node, absent) for node in function.node], scope)
+        self._read_nodes(function.node, scope)
         return [scope.values.get(name) for name in function.output]
 
     def _decode(self, attribute: onnx.AttributeProto) -> Any:
@@ -172,6 +176,10 @@ def _check_against(schema: Any, inputs: Operands, attributes: Attributes) -> Non
         raise ModelFileError(
             f"expected {schema.min_input} to {schema.max_input} inputs, found {len(inputs)}"
         )
+    for position, operand in enumerate(inputs):
+        formal = schema.inputs[min(position, len(schema.inputs) - 1)]
+        if operand is None and formal.option != defs.OpSchema.FormalParameterOption.Optional:
+            raise ModelFileError(f"expected its input {formal.name!r}, found it left out")
     known = schema.attributes
     for name, attribute in attributes.items():
         if name not in known or int(known[name].type) != attribute.type:
@@ -180,22 +188,16 @@ def _check_against(schema: Any, inputs: Operands, attributes: Attributes) -> Non
             )
 
 
-def _with(node: onnx.NodeProto, attributes: Attributes) -> onnx.NodeProto:
+def _with(node: onnx.NodeProto, inputs: Operands, attributes: Attributes) -> onnx.NodeProto:
     copy = onnx.NodeProto(
-        op_type=node.op_type, domain=node.domain, input=node.input, output=node.output
+        op_type=node.op_type,
+        domain=node.domain,
+        input=["" if x is None else n for n, x in zip(node.input, inputs, strict=True)],
+        output=node.output,
     )
     for name, attribute in attributes.items():
         copy.attribute.append(attribute)
         copy.attribute[-1].name = name
-    return copy
-
-
-def _without_inputs(node: onnx.NodeProto, absent: set[str]) -> onnx.NodeProto:
-    if absent.isdisjoint(node.input):
-        return node
-    copy = onnx.NodeProto()
-    copy.CopyFrom(node)
-    copy.input[:] = ["" if name in absent else name for name in node.input]
     return copy
 
 

@@ -31,6 +31,19 @@ def node_name(node: onnx.NodeProto) -> str:
     return node.name or next(filter(None, node.output), node.op_type)
 
 
+def used_names(model: onnx.ModelProto) -> set[str]:
+    """The tensors that a node reads or a graph returns, in any branch or function."""
+    used: set[str] = set()
+    pending: list[onnx.GraphProto | onnx.FunctionProto] = [model.graph, *model.functions]
+    while pending:
+        body = pending.pop()
+        used.update(out if isinstance(out, str) else out.name for out in body.output)
+        for node in body.node:
+            used.update(node.input)
+            pending += [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+    return used - {""}
+
+
 def refuse_unsupported(model: onnx.ModelProto, label: str) -> None:
     places: dict[str, list[str]] = defaultdict(list)
     for problem, place in _problems(model):

@@ -9,7 +9,15 @@ from typing import Any
 import onnx
 from onnx import defs
 
-from opgraph.importers.onnx import layers, maths, tensors  # noqa: F401  (they fill CONVERTERS)
+# Importing these fills CONVERTERS.
+from opgraph.importers.onnx import (  # noqa: F401
+    maths,
+    normalization,
+    quantization,
+    resizing,
+    tensors,
+    windows,
+)
 from opgraph.importers.onnx.node import CONVERTERS
 
 FIRST_OPSET, LAST_OPSET = 7, 29
