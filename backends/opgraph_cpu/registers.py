@@ -61,14 +61,21 @@ def allocate_registers(
     is_one_column = {line.result: line.one_column for line in code}
     unused, numbers = first_scratch, []
     for line in code:
+        ending = [
+            register
+            for register in dict.fromkeys(line.arguments)
+            if register < 0 and register not in outputs and last_use[register] is line
+        ]
+        # A result may overwrite an argument, unless a conversion changes the elements' size.
+        for register in ending if "_to_" not in line.function else ():
+            free[is_one_column[register]].append(places[register])
         if line.result not in places:
             if not free[line.one_column]:
                 free[line.one_column].append(unused)
                 unused += 1
             places[line.result] = free[line.one_column].pop()
+        for register in ending if "_to_" in line.function else ():
+            free[is_one_column[register]].append(places[register])
         registers = [places.get(register, register) for register in line.arguments]
         numbers += [line.one_column, places[line.result], *[*registers, 0, 0, 0][:4]]
-        for register in dict.fromkeys(line.arguments):
-            if register < 0 and register not in outputs and last_use[register] is line:
-                free[is_one_column[register]].append(places[register])
     return numbers

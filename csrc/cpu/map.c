@@ -7,6 +7,7 @@
 enum {
   TRANSPOSED_SIDE = 32,
   STRIDED_REDUCTION_ROWS = 256,
+  FEWEST_WHOLE_ROWS = 3,
   TASKS_PER_THREAD = 16,
   SMALLEST_TASK_CYCLES = 8000,
 };
@@ -84,6 +85,8 @@ static void choose_tiles(map_kernel *map) {
     width = smaller(columns,
                     transposed ? TILE_ELEMENTS / smaller(rows, TRANSPOSED_SIDE) : TILE_ELEMENTS);
   int64_t height = TILE_ELEMENTS / larger(width, 1);
+  /* A row's statistic takes many dependent steps, so several rows take them together. */
+  if (map->program.needs_whole_rows && height > 0) height = larger(height, FEWEST_WHOLE_ROWS);
   if (transposed && map->program.needs_whole_rows && !map->program.has_wide_scratch)
     height = STRIDED_REDUCTION_ROWS;
   map->tile_columns = width;
