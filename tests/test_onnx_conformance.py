@@ -3,13 +3,18 @@
 import warnings
 from collections import Counter
 
-import ml_dtypes
 import numpy as np
 import onnx
 from onnx.backend.test.case.node import collect_testcases
 
 import opgraph as og
 from support import FLOATS
+
+# Their expected values were computed in float16 throughout, and are further from float64 than ours.
+ROUNDED_AT_EVERY_STEP = {
+    "test_attention_4d_causal_fp16": 1.5e-3,
+    "test_attention_4d_causal_fp16_expanded": 1.5e-3,
+}
 
 
 def as_array(value):
@@ -27,8 +32,9 @@ def check(case):
             if found.dtype not in FLOATS:
                 np.testing.assert_array_equal(found, expected)
                 continue
-            # Some 16-bit expectations were rounded at every step, so they get two steps of room.
-            rtol = max(case.rtol, 2 * float(ml_dtypes.finfo(found.dtype).eps))
+            # ONNX's own runner gives bfloat16 two steps of room.
+            rtol = max(case.rtol, 2**-6) if found.dtype == FLOATS[1] else case.rtol
+            rtol = ROUNDED_AT_EVERY_STEP.get(case.name, rtol)
             np.testing.assert_allclose(found.astype(float), expected.astype(float), rtol, case.atol)
 
 
