@@ -19,6 +19,7 @@ from opgraph.importers import load
 from opgraph.ir.desc import TensorDesc
 from opgraph.ir.dims import SymbolicDim
 from opgraph.ir.graph import Graph, Node
+from opgraph.ir.layout import Layout
 from opgraph.model import Model
 from opgraph.ops import GraphOperation, Operation, Value
 from opgraph.runtime.abi import dtype_code
@@ -27,7 +28,9 @@ from opgraph.runtime.context import Context
 from opgraph.runtime.memory import MemoryManager, MemoryStats
 from opgraph.runtime.plan import Plan
 from opgraph.runtime.program import BoundProgram, Program
+from opgraph.runtime.tables import get_include
 from opgraph.runtime.tensor import Tensor, VariantPack
+from opgraph.runtime.vendor import Sdk, VendorBackend
 
 __version__ = "0.1.0"
 
@@ -44,6 +47,7 @@ __all__ = [
     "GraphError",
     "GraphOperation",
     "KernelCall",
+    "Layout",
     "MemoryManager",
     "MemoryStats",
     "Model",
@@ -56,14 +60,17 @@ __all__ = [
     "Plan",
     "PoolError",
     "Program",
+    "Sdk",
     "ShapeError",
     "SymbolicDim",
     "Tensor",
     "TensorDesc",
     "Value",
     "VariantPack",
+    "VendorBackend",
     "VerificationError",
     "dtype_code",
+    "get_include",
     "load",
     "ops",
 ]

@@ -7,7 +7,8 @@ import opgraph as og
 from opgraph import ops
 from opgraph.ir.desc import MAX_RANK
 from opgraph.runtime._native import ffi, lib
-from opgraph.runtime.backend import _check_table, load_backend
+from opgraph.runtime.backend import load_backend
+from opgraph.runtime.tables import BACKEND, checked_table
 from opgraph_cpu import CpuBackend
 from opgraph_cpu.cores import usable_cores
 from support import build, noise
@@ -17,7 +18,8 @@ LAYOUTS = {
     "og_backend": "size abi_version last_error open close memory_info allocate release copy "
     "create_stream synchronize destroy_stream setup allocate_pinned release_pinned create_event "
     "record_event wait_event elapsed_seconds destroy_event begin_capture end_capture replay "
-    "destroy_capture",
+    "destroy_capture enter leave",
+    "og_kernel_library": "size abi_version last_error setup",
     "og_kernel": "size workspace_bytes bind launch unbind destroy",
     "og_attribute": "name count integers floats text",
     "og_stream": "native fault",
@@ -48,7 +50,7 @@ def test_a_bad_table_is_refused(field, value, says):
     table = ffi.new("og_backend *", load_backend("cpu")[1][0])
     setattr(table, field, value)
     with pytest.raises(og.BackendError, match=says):
-        _check_table("mine", table)
+        checked_table("mine", table, BACKEND)
 
 
 def test_declined_nodes_are_listed_and_never_fall_back(monkeypatch):

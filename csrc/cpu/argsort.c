@@ -87,12 +87,12 @@ static og_status launch_sort(const og_kernel *kernel, void *binding, og_stream *
 }
 
 og_status setup_argsort(const og_device *device, const og_node *node, og_kernel **made) {
-  og_status status = new_kernel(sizeof(sort_kernel), launch_sort, made);
+  og_status status = og_new_kernel(sizeof(sort_kernel), launch_sort, made);
   if (status != OG_OK) return status;
   sort_kernel *kernel = (sort_kernel *)*made;
   const og_desc *values = &node->descs[VALUES], *order = &node->descs[ORDER];
   kernel->dtype = values->dtype;
-  kernel->inversion = integer_attribute(node->attributes, "descending", 0) ? UINT64_MAX : 0;
+  kernel->inversion = og_integer(node->attributes, "descending", 0) ? UINT64_MAX : 0;
   kernel->length = values->shape[values->rank - 1];
   kernel->kept = order->shape[order->rank - 1];
   nest_add(&kernel->loops, values);

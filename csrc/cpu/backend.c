@@ -1,7 +1,5 @@
 /* The CPU backend's table: devices, memory and streams. Work is done by the time it is queued. */
 #define _DEFAULT_SOURCE
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -11,18 +9,6 @@
 #include "threads.h"
 
 enum { HUGE_PAGE = 2 << 20, DLPACK_CPU = 1 };
-
-static _Thread_local char error_text[256];
-
-og_status fail(og_status status, const char *format, ...) {
-  va_list arguments;
-  va_start(arguments, format);
-  vsnprintf(error_text, sizeof error_text, format, arguments);
-  va_end(arguments);
-  return status;
-}
-
-static const char *last_error(void) { return error_text; }
 
 /* The instruction sets that this processor and its operating system support, best first. */
 static const char *usable_isas(const cpu_isa *isas[4]) {
@@ -46,17 +32,17 @@ static const char *usable_isas(const cpu_isa *isas[4]) {
 
 static og_status open_device(int32_t index, og_attributes options, og_device **opened,
                              og_device_facts *facts) {
-  if (index != 0) return fail(OG_FAILED, "expected device 0, the only CPU, found %d", index);
+  if (index != 0) return og_fail(OG_FAILED, "expected device 0, the only CPU, found %d", index);
   const cpu_isa *isas[4], **isa = isas;
-  const char *names = usable_isas(isas), *wanted = text_attribute(options, "isa", isas[0]->name);
+  const char *names = usable_isas(isas), *wanted = og_text(options, "isa", isas[0]->name);
   while (*isa && strcmp((*isa)->name, wanted) != 0) isa++;
   if (!*isa)
-    return fail(OG_FAILED, "expected an isa that this processor has (%s), found '%.40s'", names,
-                wanted);
+    return og_fail(OG_FAILED, "expected an isa that this processor has (%s), found '%.40s'", names,
+                   wanted);
   og_device *device = *opened = calloc(1, sizeof *device);
-  if (!device) return fail(OG_OUT_OF_MEMORY, "no memory for a device");
+  if (!device) return og_fail(OG_OUT_OF_MEMORY, "no memory for a device");
   device->isa = *isa;
-  device->threads = (int)smaller(integer_attribute(options, "threads", 1), MAX_THREADS);
+  device->threads = (int)smaller(og_integer(options, "threads", 1), MAX_THREADS);
   int64_t *numbers = device->numbers;
   numbers[0] = device->threads, numbers[1] = (*isa)->vector_bytes, numbers[2] = (*isa)->panel_bytes;
   const og_attribute properties[] = {
@@ -93,7 +79,7 @@ static og_status allocate(og_device *device, uint64_t bytes, void **pointer) {
   char *mapped =
       mmap(NULL, length + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapped == MAP_FAILED)
-    return fail(OG_OUT_OF_MEMORY, "the system refused %llu bytes", (unsigned long long)bytes);
+    return og_fail(OG_OUT_OF_MEMORY, "the system refused %llu bytes", (unsigned long long)bytes);
   size_t before = -(uintptr_t)mapped % HUGE_PAGE;
   if (before) munmap(mapped, before);
   munmap(mapped + before + length, HUGE_PAGE - before);
@@ -117,7 +103,7 @@ static og_status copy(og_device *device, void *to, const void *from, uint64_t by
 static og_status create_stream(og_device *device, og_stream *stream) {
   (void)device;
   stream->fault = calloc(1, sizeof *stream->fault);
-  return stream->fault ? OG_OK : fail(OG_OUT_OF_MEMORY, "no memory for a stream");
+  return stream->fault ? OG_OK : og_fail(OG_OUT_OF_MEMORY, "no memory for a stream");
 }
 
 static og_status synchronize(og_device *device, og_stream *stream) {
@@ -138,21 +124,16 @@ static og_status setup(og_device *device, const og_node *node, og_kernel **kerne
       {"map", setup_map},        {"matmul", setup_matmul},   {"argsort", setup_argsort},
       {"gather", setup_indexed}, {"scatter", setup_indexed},
   };
-  for (size_t i = 0; i < sizeof kernels / sizeof *kernels; i++) {
-    if (strcmp(kernels[i].op, node->op) != 0) continue;
-    *kernel = NULL;
-    og_status status = kernels[i].setup(device, node, kernel);
-    if (status != OG_OK && *kernel) (*kernel)->destroy(*kernel);
-    return status;
-  }
-  return fail(OG_FAILED, "there is no kernel called '%.40s'", node->op);
+  for (size_t i = 0; i < sizeof kernels / sizeof *kernels; i++)
+    if (strcmp(kernels[i].op, node->op) == 0) return kernels[i].setup(device, node, kernel);
+  return og_fail(OG_FAILED, "there is no kernel called '%.40s'", node->op);
 }
 
 OG_BACKEND_ENTRY {
   static const og_backend backend = {
       .size = sizeof backend,
       .abi_version = OG_ABI_VERSION,
-      .last_error = last_error,
+      .last_error = og_last_error,
       .open = open_device,
       .close = close_device,
       .memory_info = memory_info,

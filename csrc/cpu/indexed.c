@@ -144,20 +144,20 @@ static og_status launch_indexed(const og_kernel *base, void *binding, og_stream 
 
 og_status setup_indexed(const og_device *device, const og_node *node, og_kernel **made) {
   const og_desc *data = &node->descs[DATA], *indices = &node->descs[INDICES];
-  const int axis = (int)integer_attribute(node->attributes, "axis", 0);
-  const bool by_element = integer_attribute(node->attributes, "by_element", 0);
+  const int axis = (int)og_integer(node->attributes, "axis", 0);
+  const bool by_element = og_integer(node->attributes, "by_element", 0);
   const int after = data->rank - axis - 1,
             rank = by_element ? data->rank : axis + indices->rank + after;
-  if (rank > OG_MAX_RANK) return fail(OG_FAILED, "expected at most %d axes", OG_MAX_RANK);
-  og_status status = new_kernel(sizeof(indexed_kernel), launch_indexed, made);
+  if (rank > OG_MAX_RANK) return og_fail(OG_FAILED, "expected at most %d axes", OG_MAX_RANK);
+  og_status status = og_new_kernel(sizeof(indexed_kernel), launch_indexed, made);
   if (status != OG_OK) return status;
   indexed_kernel *kernel = (indexed_kernel *)*made;
   kernel->scatters = strcmp(node->op, "scatter") == 0;
-  if (find_attribute(node->attributes, "combine") &&
+  if (og_find_attribute(node->attributes, "combine") &&
       !(kernel->combine = named_function(device->isa, node, "combine")))
-    return fail(OG_FAILED, "expected 'combine' to name a function");
+    return og_fail(OG_FAILED, "expected 'combine' to name a function");
   kernel->index_type = indices->dtype;
-  kernel->size = dtype_size(data->dtype);
+  kernel->size = og_dtype_size(data->dtype);
   kernel->limit = data->shape[axis];
   kernel->axis_stride = data->strides[axis] * kernel->size;
 

@@ -98,8 +98,9 @@ static void choose_tiles(map_kernel *map) {
 
 og_status setup_map(const og_device *device, const og_node *node, og_kernel **kernel) {
   const int operands = node->input_count + node->output_count;
-  if (operands > MAX_OPERANDS) return fail(OG_FAILED, "expected at most %d operands", MAX_OPERANDS);
-  og_status status = new_kernel(sizeof(map_kernel) + program_bytes(node), launch_map, kernel);
+  if (operands > MAX_OPERANDS)
+    return og_fail(OG_FAILED, "expected at most %d operands", MAX_OPERANDS);
+  og_status status = og_new_kernel(sizeof(map_kernel) + program_bytes(node), launch_map, kernel);
   if (status != OG_OK) return status;
   map_kernel *map = (map_kernel *)*kernel;
   status = program_load(&map->program, device->isa, node, operands, map->code);

@@ -148,7 +148,7 @@ static og_status launch_matmul(const og_kernel *kernel, void *binding, og_stream
 static void describe_loops(matmul_kernel *self, const og_node *node) {
   og_desc a = node->descs[A], b = node->descs[B];
   self->depth = a.shape[a.rank - 1];
-  self->a_depth_stride = a.strides[a.rank - 1] * dtype_size(a.dtype);
+  self->a_depth_stride = a.strides[a.rank - 1] * og_dtype_size(a.dtype);
   self->b_depth_stride =
       (self->is_packed ? self->panel_columns : b.strides[b.rank - 2]) * self->b_size;
   self->b_column_stride = (self->is_packed ? 1 : b.strides[b.rank - 1]) * self->b_size;
@@ -207,23 +207,25 @@ static void reserve_scratch(matmul_kernel *self) {
 og_status setup_matmul(const og_device *device, const og_node *node, og_kernel **kernel) {
   const cpu_isa *isa = device->isa;
   const int operands = node->input_count + node->output_count;
-  if (operands > MAX_OPERANDS) return fail(OG_FAILED, "expected at most %d operands", MAX_OPERANDS);
-  og_status status = new_kernel(sizeof(matmul_kernel) + program_bytes(node), launch_matmul, kernel);
+  if (operands > MAX_OPERANDS)
+    return og_fail(OG_FAILED, "expected at most %d operands", MAX_OPERANDS);
+  og_status status =
+      og_new_kernel(sizeof(matmul_kernel) + program_bytes(node), launch_matmul, kernel);
   if (status != OG_OK) return status;
   matmul_kernel *self = (matmul_kernel *)*kernel;
-  self->has_bias = integer_attribute(node->attributes, "bias", 0);
-  self->is_packed = integer_attribute(node->attributes, "packed", 0);
+  self->has_bias = og_integer(node->attributes, "bias", 0);
+  self->is_packed = og_integer(node->attributes, "packed", 0);
   status = program_load(&self->epilogue, isa, node, operands - B - self->has_bias, self->code);
   if (status != OG_OK) return status;
   self->load_a = named_function(isa, node, "load_a");
   self->load_b = named_function(isa, node, "load_b");
-  if (!self->load_a || !self->load_b) return fail(OG_FAILED, "expected 'load_a' and 'load_b'");
+  if (!self->load_a || !self->load_b) return og_fail(OG_FAILED, "expected 'load_a' and 'load_b'");
 
-  const og_dtype sum = (og_dtype)integer_attribute(node->attributes, "sum", OG_FLOAT32);
+  const og_dtype sum = (og_dtype)og_integer(node->attributes, "sum", OG_FLOAT32);
   const og_desc *a = &node->descs[A], *b = &node->descs[B];
   const int64_t columns = b->shape[b->rank - 1];
-  self->size = dtype_size(sum);
-  self->b_size = dtype_size(b->dtype);
+  self->size = og_dtype_size(sum);
+  self->b_size = og_dtype_size(b->dtype);
   self->multiply = sum == OG_FLOAT32   ? isa->product_float32
                    : sum == OG_FLOAT64 ? isa->product_float64
                    : self->size == 4   ? isa->product_int32
@@ -239,7 +241,7 @@ og_status setup_matmul(const og_device *device, const og_node *node, og_kernel *
   const bool is_near = self->block_rows <= MOST_ROWS_UNPACKED || llabs(self->b_depth_stride) <= 256;
   if (b->dtype == sum && (self->is_packed || (is_dense && is_near))) self->load_b = NULL;
   self->writes_in_place =
-      integer_attribute(node->attributes, "plain", 0) &&
+      og_integer(node->attributes, "plain", 0) &&
       (columns == 1 || self->loops.strides[self->loops.rank - 1][operands - 1] == self->size);
   reserve_scratch(self);
   return OG_OK;

@@ -25,7 +25,7 @@ void nest_add(nest *loops, const og_desc *desc) {
   for (int own = 0, axis = loops->rank - desc->rank; own < desc->rank; own++, axis++) {
     if (desc->shape[own] == 1) continue;
     loops->shape[axis] = desc->shape[own];
-    loops->strides[axis][loops->operands] = desc->strides[own] * dtype_size(desc->dtype);
+    loops->strides[axis][loops->operands] = desc->strides[own] * og_dtype_size(desc->dtype);
   }
   loops->operands++;
 }

@@ -13,27 +13,28 @@ static const tile_entry *find_function(const cpu_isa *isa, const char *name, siz
 }
 
 tile_function named_function(const cpu_isa *isa, const og_node *node, const char *name) {
-  const char *text = text_attribute(node->attributes, name, "");
+  const char *text = og_text(node->attributes, name, "");
   const tile_entry *entry = find_function(isa, text, strlen(text));
   return entry ? entry->run : NULL;
 }
 
 size_t program_bytes(const og_node *node) {
-  const og_attribute *code = find_attribute(node->attributes, "code");
+  const og_attribute *code = og_find_attribute(node->attributes, "code");
   return code ? (size_t)(code->count / FIELDS) * sizeof(instruction) : 0;
 }
 
 og_status program_load(program *self, const cpu_isa *isa, const og_node *node, int operands,
                        instruction *code) {
-  const og_attribute *numbers = find_attribute(node->attributes, "code");
-  const char *name = text_attribute(node->attributes, "functions", NULL);
-  if (!numbers || !name) return fail(OG_FAILED, "expected the attributes 'code' and 'functions'");
+  const og_attribute *numbers = og_find_attribute(node->attributes, "code");
+  const char *name = og_text(node->attributes, "functions", NULL);
+  if (!numbers || !name)
+    return og_fail(OG_FAILED, "expected the attributes 'code' and 'functions'");
   *self = (program){.operands = operands, .length = (int)(numbers->count / FIELDS), .code = code};
   for (int i = 0; i < self->length; i++) {
     const int64_t *fields = numbers->integers + i * FIELDS;
     const size_t length = strcspn(name, " ");
     const tile_entry *entry = find_function(isa, name, length);
-    if (!entry) return fail(OG_FAILED, "there is no function called '%.*s'", (int)length, name);
+    if (!entry) return og_fail(OG_FAILED, "there is no function called '%.*s'", (int)length, name);
     name += length + (name[length] == ' ');
     code[i] = (instruction){.run = entry->run,
                             .arity = (uint8_t)entry->arity,
@@ -42,7 +43,7 @@ og_status program_load(program *self, const cpu_isa *isa, const og_node *node, i
                             .reduces = entry->reduces};
     for (int k = 0; k <= MAX_ARITY; k++) {
       if (fields[k + 1] < 0 || fields[k + 1] >= MAX_REGISTERS)
-        return fail(OG_FAILED, "expected at most %d registers", MAX_REGISTERS);
+        return og_fail(OG_FAILED, "expected at most %d registers", MAX_REGISTERS);
       code[i].registers[k] = (uint8_t)fields[k + 1];
     }
     self->cost += code[i].one_column && !entry->reduces ? 0 : entry->cost;

@@ -94,7 +94,8 @@ struct og_kernel {
   size_t size;
   uint64_t workspace_bytes;
   /* Create (*binding is NULL) or update a binding. `pointers` holds the inputs, the outputs and
-   * the workspace, and stays valid and unchanged until the next bind or unbind. */
+   * the workspace, and stays valid and unchanged until the next bind or unbind. No launch of the
+   * binding is in flight. A binding left in *binding is unbound later, even after a failure. */
   og_status (*bind)(const og_kernel *kernel, void **binding, void *const *pointers);
   /* Queue the work. `step` goes into the fault word. */
   og_status (*launch)(const og_kernel *kernel, void *binding, og_stream *stream, int32_t step);
@@ -136,10 +137,11 @@ typedef struct {
   og_status (*synchronize)(og_device *device, og_stream *stream);
   void (*destroy_stream)(og_device *device, og_stream *stream);
 
-  /* The runtime drops nodes whose outputs are all empty, but an input may be empty. */
+  /* The runtime drops nodes whose outputs are all empty, but an input may be empty. A kernel left
+   * in *kernel is destroyed by the runtime, even after a failure. */
   og_status (*setup)(og_device *device, const og_node *node, og_kernel **kernel);
 
-  /* Optional from here on: a slot is NULL, or lies beyond `size`. */
+  /* Optional from here on: a slot is NULL, or lies beyond `size`. A group is whole or absent. */
   og_status (*allocate_pinned)(og_device *device, uint64_t bytes, void **pointer);
   void (*release_pinned)(og_device *device, void *pointer);
 
@@ -149,15 +151,38 @@ typedef struct {
   og_status (*elapsed_seconds)(og_device *device, void *start, void *end, double *seconds);
   void (*destroy_event)(og_device *device, void *event);
 
+  /* Launches between begin and end are recorded and not run. end_capture is called even after a
+   * launch has failed. If any of it fails, the runtime launches the kernels one by one. */
   og_status (*begin_capture)(og_device *device, og_stream *stream);
   og_status (*end_capture)(og_device *device, og_stream *stream, void **captured);
   og_status (*replay)(og_device *device, void *captured, og_stream *stream);
   void (*destroy_capture)(og_device *device, void *captured);
+
+  /* For SDKs with a current device per thread. Every other call on an open device or its kernels,
+   * but for close, lies between these two. They nest, and leave restores what enter found. */
+  og_status (*enter)(og_device *device, void **previous);
+  void (*leave)(og_device *device, void *previous);
 } og_backend;
 
-/* Define the entry point as: OG_BACKEND_ENTRY { return &table; } */
-#define OG_BACKEND_ENTRY \
-  __attribute__((visibility("default"))) const og_backend *opgraph_backend(void)
+/* Kernels that an outside package adds to a backend. Its library exports opgraph_kernels(). */
+typedef struct {
+  size_t size;
+  int32_t abi_version;
+  const char *(*last_error)(void); /* of this thread; for setup and for its kernels */
+  og_status (*setup)(const og_node *node, og_kernel **kernel);
+} og_kernel_library;
+
+#ifdef __cplusplus
+#define OG_LINKAGE extern "C"
+#endif
+#ifndef OG_LINKAGE
+#define OG_LINKAGE
+#endif
+
+/* Define an entry point as: OG_BACKEND_ENTRY { return &table; } */
+#define OG_EXPORT OG_LINKAGE __attribute__((visibility("default")))
+#define OG_BACKEND_ENTRY OG_EXPORT const og_backend *opgraph_backend(void)
+#define OG_KERNELS_ENTRY OG_EXPORT const og_kernel_library *opgraph_kernels(void)
 
 #ifdef __cplusplus
 }

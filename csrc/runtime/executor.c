@@ -5,11 +5,11 @@
 #include <stdbool.h>
 #include <time.h>
 
-const og_backend *og_load_backend(const char *path, const char **reason) {
+const void *og_load_table(const char *path, const char *symbol, const char **reason) {
   void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-  void *entry = library ? dlsym(library, "opgraph_backend") : NULL;
-  *reason = entry ? "opgraph_backend() returned NULL" : dlerror();
-  return entry ? ((const og_backend *(*)(void))entry)() : NULL;
+  void *entry = library ? dlsym(library, symbol) : NULL;
+  *reason = entry ? "its entry point returned NULL" : dlerror();
+  return entry ? ((const void *(*)(void))entry)() : NULL;
 }
 
 static og_status bind_step(og_execution *execution, int32_t index) {

@@ -56,8 +56,8 @@ typedef struct {
   og_fault fault;
 } og_execution;
 
-/* The table of the backend library at `path`, or NULL and the reason. It is never unloaded. */
-const og_backend *og_load_backend(const char *path, const char **reason);
+/* What `symbol` of the library at `path` returns, or NULL and the reason. It is never unloaded. */
+const void *og_load_table(const char *path, const char *symbol, const char **reason);
 
 /* Run steps [begin, end) and wait for them. */
 int og_execute(og_execution *execution, int32_t begin, int32_t end);

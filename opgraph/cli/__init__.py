@@ -1,20 +1,23 @@
-"""The `opgraph` command. A subcommand is a module with `add_arguments` and `run`."""
+"""The `opgraph` command. A subcommand is a module with `add_arguments` and `run`.
+
+`run` may return an exit status.
+"""
 
 from __future__ import annotations
 
 import argparse
+import importlib
 import io
 import os
+import pkgutil
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 from typing import NoReturn
 
 from opgraph import __version__
-from opgraph.cli import inspect
 from opgraph.errors import OpGraphError
 from opgraph.pictures.text import printable
-
-_COMMANDS = {"inspect": inspect}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -28,14 +31,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="opgraph")
     parser.add_argument("--version", action="version", version=f"opgraph {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, module in _COMMANDS.items():
+    modules = _subcommands()
+    for name, module in modules.items():
         summary = module.__doc__
         module.add_arguments(commands.add_parser(name, help=summary, description=summary))
     options = parser.parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack a name's letters
     try:
-        _COMMANDS[options.command].run(options)
+        status = modules[options.command].run(options)
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader has seen enough, and Python's own flush at exit must not fail again.
@@ -48,7 +52,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
-    return 0
+    return status or 0
+
+
+def _subcommands() -> dict[str, ModuleType]:
+    names = (found.name for found in pkgutil.iter_modules(__path__) if not found.ispkg)
+    modules = {name: importlib.import_module(f"{__name__}.{name}") for name in names}
+    return {name.replace("_", "-"): m for name, m in modules.items() if hasattr(m, "add_arguments")}
 
 
 def _complain(message: str) -> None:

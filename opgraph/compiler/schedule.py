@@ -15,6 +15,7 @@ from opgraph.compiler.placement import (
     internal_place,
     wanted_places,
 )
+from opgraph.compiler.target import Target
 from opgraph.ir.desc import product
 from opgraph.ir.graph import Graph, Node, order_nodes
 from opgraph.ir.origin import Origin
@@ -44,15 +45,16 @@ class Schedule:
     """The buffers that a plan fills from its named sizes."""
 
 
-def schedule(graph: Graph) -> Schedule:
+def schedule(graph: Graph, target: Target) -> Schedule:
     # An in-place write waits until it is needed, so that readers of the old value come first.
     postponed = sorted(graph.nodes, key=lambda node: node.operation.overwrites is not None)
-    return _Scheduler(attrs.evolve(graph, nodes=order_nodes(postponed, graph.given))).run()
+    ordered = attrs.evolve(graph, nodes=order_nodes(postponed, graph.given))
+    return _Scheduler(ordered, target).run()
 
 
 class _Scheduler:
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, target: Target) -> None:
+        self.graph, self.target = graph, target
         self.steps: list[Step] = []
         self.sizes: dict[tuple[Buffer, ...], Node] = {}
         given: dict[BufferKind, tuple[str, ...]] = {
@@ -99,6 +101,10 @@ class _Scheduler:
             for source, part in zip(inputs, parts, strict=True):
                 self._copy(source, part, node.origins)
             return outputs
+        for index, place in enumerate(inputs):
+            if index != operation.overwrites and not self._is_usable(node, index, place):
+                dense = internal_place(self.graph, node.inputs[index])
+                inputs[index] = self._copy(place, dense, node.origins)
         if (target := operation.overwrites) is not None:
             if self._may_overwrite(node, node.inputs[target], position):
                 outputs[0] = inputs[target]
@@ -119,7 +125,17 @@ class _Scheduler:
             *rows, columns = wanted.layout.shape
             if wanted.layout.reshaped((product(rows), columns)) is None:
                 wanted = None
-        return wanted or internal_place(self.graph, tensor)
+        position = len(node.inputs) + node.outputs.index(tensor)
+        if wanted and self._is_usable(node, position, wanted):
+            return wanted
+        return internal_place(self.graph, tensor)
+
+    def _is_usable(self, node: Node, position: int, place: Place) -> bool:
+        return (
+            self.target.takes_layout(node.operation, position, place.layout)
+            or isinstance(node.operation, ops.Copy | ops.Concat)
+            or (place.layout.offset == 0 and place.layout.is_dense)
+        )
 
     def _view(self, operation: ops.View, node: Node) -> list[Place]:
         source = self.places[node.inputs[0]]

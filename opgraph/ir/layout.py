@@ -27,6 +27,16 @@ class Layout:
             step = step * size
         return cls(shape, tuple(reversed(strides)))
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether the elements follow each other in row-major order, from whatever offset."""
+        return self.addresses_like(attrs.evolve(Layout.dense(self.shape), offset=self.offset))
+
+    @property
+    def is_forward(self) -> bool:
+        """Whether no stride can be negative."""
+        return all(map(dims.is_nonnegative, self.strides))
+
     def addresses_like(self, other: Layout) -> bool:
         """Whether both put every element in one place. An axis of size 1 may have any stride."""
         return (self.shape, self.offset) == (other.shape, other.offset) and all(

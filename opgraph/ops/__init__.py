@@ -7,6 +7,7 @@ from opgraph.ops.activations import (
     Relu,
     Sigmoid,
     Silu,
+    SwiGlu,
     Tanh,
     celu,
     elu,
@@ -21,6 +22,7 @@ from opgraph.ops.activations import (
     silu,
     softplus,
     softsign,
+    swiglu,
     tanh,
 )
 from opgraph.ops.contraction import einsum
@@ -303,6 +305,7 @@ __all__ = [
     "Sqrt",
     "Subtract",
     "Sum",
+    "SwiGlu",
     "Tan",
     "Tanh",
     "Transpose",
@@ -435,6 +438,7 @@ __all__ = [
     "subtract",
     "sum",
     "swapaxes",
+    "swiglu",
     "tan",
     "tanh",
     "tile",

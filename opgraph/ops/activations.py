@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import attrs
 import numpy as np
 
 from opgraph.errors import ArgumentError
+from opgraph.ir import dtypes
+from opgraph.ir.desc import TensorDesc
 from opgraph.ir.dtypes import Array
 from opgraph.ir.origin import blame_call
-from opgraph.ops.composing import like, rounded_once
+from opgraph.ops.composing import like, rounded_once, widened
 from opgraph.ops.elementwise import NUMBERS, Elementwise, clip, exp, per_element, where
 from opgraph.ops.maths import expm1, log1p
+from opgraph.ops.operation import Operation
 from opgraph.ops.value import Value
+from opgraph.ops.views import Split, split
 
 GELU_TANH_SCALE = math.sqrt(2 / math.pi)
 GELU_TANH_CUBIC = 0.044715
@@ -81,12 +85,35 @@ class Gelu(Elementwise):
         return self.name
 
 
+@attrs.frozen
+class SwiGlu(Operation):
+    """silu(a) * b, where a and b are the first and second halves of x along `axis`."""
+
+    axis: int = -1
+
+    coarse: ClassVar[bool] = True
+
+    def output_descs(self, x: TensorDesc) -> list[TensorDesc]:
+        dtypes.require_kind(x.dtype, "float")
+        return Split(2, self.axis).output_descs(x)[:1]
+
+    def decompose(self, x: Value) -> Value:
+        gate, up = map(widened, split(x, 2, self.axis))
+        return (silu(gate) * up).astype(x.dtype)
+
+
 relu, sigmoid, tanh, silu = Relu(), Sigmoid(), Tanh(), Silu()
 
 
 def gelu(x: Value, approximate: Literal["none", "tanh"] = "none") -> Value:
     """GELU; see Gelu."""
     return Gelu(approximate)(x)
+
+
+def swiglu(x: Value, axis: int = -1) -> Value:
+    """silu of the first half of `x` along `axis`, times the second half."""
+    result: Value = SwiGlu(axis)(x)
+    return result
 
 
 @rounded_once

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
@@ -15,11 +16,10 @@ from opgraph.errors import ArgumentError, BackendError
 from opgraph.ir.desc import TensorDesc
 from opgraph.ir.dtypes import Array
 from opgraph.ir.layout import Layout
-from opgraph.runtime._native import ffi, lib
-from opgraph.runtime.abi import AttributeValue, text
+from opgraph.runtime.abi import AttributeValue
+from opgraph.runtime.tables import BACKEND, load_table
 
 ENTRY_POINT_GROUP = "opgraph.backends"
-_FIRST_OPTIONAL_SLOT = "allocate_pinned"
 
 
 @attrs.frozen
@@ -67,6 +67,11 @@ class Backend(Target):
         raise NotImplementedError
 
     @classmethod
+    def diagnose(cls) -> Mapping[str, str]:
+        """Facts for `opgraph doctor`, by label. It must not need the library or a device."""
+        return {}
+
+    @classmethod
     def device_options(cls, options: Mapping[str, Any]) -> Mapping[str, str | int | float]:
         """Check the user's options, and give those for the C half's `open`."""
         if options:
@@ -80,12 +85,14 @@ class Backend(Target):
         raise NotImplementedError
 
 
-@functools.cache
-def load_backend(name: str) -> tuple[type[Backend], Any]:
-    """A backend's class and its `og_backend` table."""
-    from importlib.metadata import entry_points  # slow to import, so only on first use
+def installed_backends() -> list[str]:
+    """The names that `backend=` accepts. Nothing is imported or opened."""
+    return sorted(_entry_points().names)
 
-    installed = entry_points(group=ENTRY_POINT_GROUP)
+
+def backend_class(name: str) -> type[Backend]:
+    """A backend's Python half, without loading its C half."""
+    installed = _entry_points()
     if name not in installed.names:
         known = ", ".join(sorted(installed.names)) or "none; reinstall opgraph"
         raise BackendError(f"expected an installed backend ({known}), found {name!r}")
@@ -93,22 +100,25 @@ def load_backend(name: str) -> tuple[type[Backend], Any]:
         kind: type[Backend] = installed[name].load()
     except (ImportError, AttributeError) as error:
         raise BackendError(f"the backend {name!r} could not be imported: {error}") from error
-    reason = ffi.new("const char **")
-    table = lib.og_load_backend(os.fsencode(kind.library()), reason)
-    if not table:
-        raise BackendError(f"the backend {name!r} could not be loaded: {text(reason[0])}")
-    _check_table(name, table)
-    return kind, table
+    return kind
 
 
-def _check_table(name: str, table: Any) -> None:
-    if table.abi_version != lib.OG_ABI_VERSION:
-        raise BackendError(
-            f"the backend {name!r} has ABI version {table.abi_version}, "
-            f"expected {lib.OG_ABI_VERSION}; rebuild it"
-        )
-    for slot, field in ffi.typeof("og_backend").fields:
-        if slot == _FIRST_OPTIONAL_SLOT:
-            return
-        if field.offset >= table.size or not getattr(table, slot):
-            raise BackendError(f"the backend {name!r} lacks the required slot {slot!r}")
+def library_variable(name: str) -> str:
+    """The environment variable that names another build of a backend's C half."""
+    return "OPGRAPH_" + re.sub(r"\W", "_", name.upper()) + "_LIBRARY"
+
+
+def library_path(name: str) -> str:
+    return os.environ.get(library_variable(name)) or os.fspath(backend_class(name).library())
+
+
+@functools.cache
+def load_backend(name: str) -> tuple[type[Backend], Any]:
+    """A backend's class and its `og_backend` table."""
+    return backend_class(name), load_table(f"the backend {name!r}", library_path(name), BACKEND)
+
+
+def _entry_points() -> Any:
+    from importlib.metadata import entry_points  # slow to import, so only on first use
+
+    return entry_points(group=ENTRY_POINT_GROUP)

@@ -77,10 +77,12 @@ class Kernel:
         op, array = ffi.new("char[]", name.encode()), ffi.new("og_desc[]", descs)
         fields = (op, attributes.value, array, input_count, len(descs) - input_count)
         made = ffi.new("og_kernel **")
-        device.check(device.table.setup(device.handle, ffi.new("og_node *", fields), made))
+        status = device.table.setup(device.handle, ffi.new("og_node *", fields), made)
         self.native = made[0]
+        if self.native:
+            abi.on_collect(self, self._destroy, self.native, device)
+        device.check(status)
         self.workspace_bytes: int = self.native.workspace_bytes
-        abi.on_collect(self, self._destroy, self.native, device)
 
     @staticmethod
     def _destroy(native: Any, device: Device) -> None:

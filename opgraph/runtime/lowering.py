@@ -53,7 +53,7 @@ class LoweredProgram:
         self.guards = collect_guards(graph, inlined)
         graph = pipeline.optimize(inlined, device.backend, skip)
         _refuse_declined(graph, device)
-        self.schedule = schedule(graph)
+        self.schedule = schedule(graph, device.backend)
         self.recycler = Recycler(len(graph.outputs))
         self._packs = "pack" not in skip
         self._choices: dict[Hashable, KernelChoice | None] = {}

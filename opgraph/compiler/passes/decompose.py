@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from opgraph import ops
 from opgraph.compiler.rewrite import rewrite
@@ -21,13 +21,12 @@ def decompose(graph: Graph, target: Target, keep_coarse: bool = False) -> Graph:
 
     def rule(node: Node, builder: GraphBuilder) -> Sequence[str] | None:
         operation = node.operation
-        if operation.decompose is None or (
-            keep_coarse and operation.coarse and is_built_in(operation)
-        ):
+        is_kept = operation.decompose is None or (operation.coarse and is_built_in(operation))
+        if (keep_coarse and is_kept) or refusal(target, builder.descs, node) is None:
             return None
-        if refusal(target, builder.descs, node) is None:
-            return None
-        outputs = _expand(node, builder)
+        outputs = _expand(node, builder, lambda *inputs: target.expand(operation, inputs))
+        if outputs is None and operation.decompose is not None:
+            outputs = _expand(node, builder, operation.decompose)
         if outputs is not None:
             expanded.append(node)
         return outputs
@@ -42,11 +41,14 @@ def decompose(graph: Graph, target: Target, keep_coarse: bool = False) -> Graph:
     )
 
 
-def _expand(node: Node, builder: GraphBuilder) -> list[str] | None:
+def _expand(node: Node, builder: GraphBuilder, function: Callable[..., object]) -> list[str] | None:
     mark = len(builder.nodes)
     inputs = [ops.Value(builder, name) for name in node.inputs]
     with builder.standing_for(node.origins):
-        results = builder.own_all(node.operation.decompose(*inputs))
+        returned = function(*inputs)
+        if returned is None and function != node.operation.decompose:
+            return None
+        results = builder.own_all(returned)
         if len(results) != len(node.outputs):
             raise GraphError(f"expected {len(node.outputs)} result(s), found {len(results)}")
         promised = [builder.descs[name] for name in node.outputs]

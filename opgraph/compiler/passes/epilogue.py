@@ -35,6 +35,8 @@ def fuse_epilogues(graph: Graph, target: Target) -> Graph:
             ):
                 fused = ops.FusedMatmul(matmul, program, inputs.index(result))
                 others = [name for name in inputs if name != result]
-                yield [product, node], fused, [*product.inputs, *others]
+                operands = [*product.inputs, *others]
+                if target.declines(fused, graph.descs_of(operands)) is None:
+                    yield [product, node], fused, operands
 
     return replace_matches(graph, matches)

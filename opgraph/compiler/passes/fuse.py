@@ -12,7 +12,7 @@ import attrs
 
 from opgraph import ops
 from opgraph.compiler.rewrite import Wiring, origins_of
-from opgraph.compiler.target import Target
+from opgraph.compiler.target import Target, refusal
 from opgraph.ir.dims import Shape
 from opgraph.ir.graph import Graph, Node, order_nodes
 
@@ -22,9 +22,11 @@ def fuse_elementwise(graph: Graph, target: Target) -> Graph:
     replacement: dict[Node, Node | None] = {}
     for component in _components(wiring, _domains(wiring, target)):
         for members in _within_limits(component, target):
-            if len(members) > 1:
+            if len(members) > 1 and not refusal(
+                target, graph.descs, fused := _fuse(wiring, members)
+            ):
                 replacement.update(dict.fromkeys(members))
-                replacement[members[-1]] = _fuse(wiring, members)
+                replacement[members[-1]] = fused
     nodes = [kept for node in graph.nodes if (kept := replacement.get(node, node))]
     return attrs.evolve(graph, nodes=order_nodes(nodes, graph.given))
 
