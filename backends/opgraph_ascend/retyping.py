@@ -1,0 +1,74 @@
+"""Running an op in a dtype that aclnn has, and casts that aclnn leaves undefined."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Set
+from typing import Any
+
+import numpy as np
+
+import opgraph as og
+from opgraph import ops
+from opgraph_ascend.calls import direct
+
+DType = np.dtype[Any]
+
+_SIGN_BIT = -(2**63)
+# The dtypes that hold every value of another, narrowest first.
+_WIDER = {
+    **dict.fromkeys(("bool", "int8", "uint8", "int16", "uint16"), ("int32", "int64")),
+    **dict.fromkeys(("int32", "uint32"), ("int64",)),
+    **dict.fromkeys(("float16", "bfloat16"), ("float32", "float64")),
+    "float32": ("float64",),
+}
+_ORDERING = (ops.Less, ops.LessEqual, ops.Greater, ops.GreaterEqual, ops.Argsort)
+_SELECTING = (ops.Maximum, ops.Minimum, ops.Max, ops.Min)
+
+
+def is_float(dtype: DType) -> bool:
+    return "float" in dtype.name
+
+
+def remedy(
+    operation: og.Operation, dtype: str, offered: Set[str]
+) -> Callable[..., og.Value] | None:
+    """A way to the same result through one of the dtypes `offered`."""
+    if wider := [name for name in _WIDER.get(dtype, ()) if name in offered]:
+        return functools.partial(_computed_as, wider[0])
+    if dtype != "uint64" or "int64" not in offered or isinstance(operation, ops.FloorDivide):
+        return None
+    if isinstance(operation, _ORDERING + _SELECTING):
+        return _ordered_as_signed
+    return functools.partial(_computed_as, "int64")  # the others are blind to the sign
+
+
+def _computed_as(dtype: str, operation: Any, *inputs: og.Value) -> og.Value:
+    index = 1 if isinstance(operation, ops.Gather | ops.Scatter) else None
+    result: og.Value = operation(
+        *(x if i == index else x.astype(dtype) for i, x in enumerate(inputs))
+    )
+    return result.astype(operation.infer_shape([x.desc for x in inputs])[0].dtype)
+
+
+def _ordered_as_signed(operation: Any, *inputs: og.Value) -> og.Value:
+    result: og.Value = operation(*(x.astype("int64") ^ _SIGN_BIT for x in inputs))
+    return (result ^ _SIGN_BIT).astype("uint64") if isinstance(operation, _SELECTING) else result
+
+
+def saturate(operation: ops.Cast, x: og.Value) -> og.Value:
+    """aclnnCast makes NaN 0, but says nothing of floats beyond the integer's range."""
+    dtype, limits = operation.dtype, np.iinfo(operation.dtype)
+    x = x if x.dtype.itemsize >= 4 else x.astype("float32")
+    if dtype.name == "uint64":
+        is_high = x >= 2.0**63
+        low = ops.where(is_high, x - 2.0**63, ops.maximum(x, 0)).astype("int64")
+        return ops.where(is_high, low | _SIGN_BIT, low).astype(dtype)
+    top = x.dtype.type(limits.max)
+    if int(top) > limits.max:
+        top = np.nextafter(top, x.dtype.type(0))
+    carrier = ops.Cast("int32" if np.can_cast(dtype, "int32") else "int64")
+    result: og.Value = direct(carrier)(ops.clip(x, float(limits.min), top))
+    if int(top) < limits.max:
+        result = ops.where(x > top, limits.max, result)
+    return result.astype(dtype)
