@@ -44,9 +44,10 @@ def remedy(
 
 
 def _computed_as(dtype: str, operation: Any, *inputs: og.Value) -> og.Value:
-    index = 1 if isinstance(operation, ops.Gather | ops.Scatter) else None
+    is_indexed = isinstance(operation, ops.Gather | ops.Scatter)
+    selector = 1 if is_indexed else 0 if isinstance(operation, ops.Where) else None
     result: og.Value = operation(
-        *(x if i == index else x.astype(dtype) for i, x in enumerate(inputs))
+        *(x if i == selector else x.astype(dtype) for i, x in enumerate(inputs))
     )
     return result.astype(operation.infer_shape([x.desc for x in inputs])[0].dtype)
 
