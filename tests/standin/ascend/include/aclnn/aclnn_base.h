@@ -1,0 +1,4 @@
+// Stand-in: what every operator's header includes.
+#pragma once
+
+#include "aclnn/acl_meta.h"
