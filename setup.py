@@ -24,10 +24,10 @@ if platform.machine() == "x86_64":
 
 EXECUTOR = Extension(
     "opgraph.runtime._native",
-    ["csrc/runtime/executor.c", "csrc/runtime/arrays.c"],
+    sorted(map(str, Path("csrc/runtime").glob("*.c"))),
     include_dirs=["csrc/include", "csrc/runtime", numpy.get_include()],
     depends=HEADERS,
-    extra_compile_args=WARNINGS,
+    extra_compile_args=["-fvisibility=hidden", *WARNINGS],
     libraries=["dl"],
 )
 CPU_KERNELS = Extension(

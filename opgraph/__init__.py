@@ -13,6 +13,7 @@ from opgraph.errors import (
     OutOfMemoryError,
     PoolError,
     ShapeError,
+    UnsupportedError,
     VerificationError,
 )
 from opgraph.importers import load
@@ -24,10 +25,14 @@ from opgraph.model import Model
 from opgraph.ops import GraphOperation, Operation, Value
 from opgraph.runtime.abi import dtype_code
 from opgraph.runtime.backend import Backend, KernelCall, Operand
+from opgraph.runtime.bound import BoundProgram
 from opgraph.runtime.context import Context
+from opgraph.runtime.fallback import Placement
 from opgraph.runtime.memory import MemoryManager, MemoryStats
+from opgraph.runtime.native_operation import NativeOperation
+from opgraph.runtime.pending import PendingRun
 from opgraph.runtime.plan import Plan
-from opgraph.runtime.program import BoundProgram, Program
+from opgraph.runtime.program import Program
 from opgraph.runtime.tables import get_include
 from opgraph.runtime.tensor import Tensor, VariantPack
 from opgraph.runtime.vendor import Sdk, VendorBackend
@@ -52,11 +57,14 @@ __all__ = [
     "MemoryStats",
     "Model",
     "ModelFileError",
+    "NativeOperation",
     "Node",
     "OpGraphError",
     "Operand",
     "Operation",
     "OutOfMemoryError",
+    "PendingRun",
+    "Placement",
     "Plan",
     "PoolError",
     "Program",
@@ -65,6 +73,7 @@ __all__ = [
     "SymbolicDim",
     "Tensor",
     "TensorDesc",
+    "UnsupportedError",
     "Value",
     "VariantPack",
     "VendorBackend",

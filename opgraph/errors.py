@@ -49,6 +49,12 @@ class BackendError(OpGraphError):
     """A backend is missing, cannot run a node, or failed."""
 
 
+class UnsupportedError(BackendError):
+    """A backend declines nodes. `reasons` has each one's description, and why."""
+
+    reasons: Sequence[tuple[str, str]] = ()
+
+
 class ExecutionError(OpGraphError):
     """A node met bad data, such as an index out of range."""
 

@@ -22,6 +22,7 @@ from opgraph.ops.views import expect_shape
 from opgraph.runtime.device import open_device
 from opgraph.runtime.memory import MemoryManager
 from opgraph.runtime.program import Program
+from opgraph.runtime.settings import split_settings
 from opgraph.runtime.verify import VerifyingProgram
 
 _MOST_NODES_DRAWN = 500
@@ -132,7 +133,8 @@ class Model:
 
         `skip` names passes of `opgraph.PASSES` to leave out, and `optimize=False` leaves out all.
         `keep` names tensors to return after the outputs. With `verify`, each run is compared with
-        numpy. `memory` replaces the device's shared pool. Other options go to the backend.
+        numpy. `memory` replaces the device's shared pool. `fallback`, `capture`, `copy_stream`,
+        `pinned_feed` and `sync_each_node` are for devices. Other options go to the backend.
         """
         with blame_call("compile"):
             kept = {
@@ -141,9 +143,10 @@ class Model:
             graph = attrs.evolve(self.graph, outputs=self._outputs | kept)
             if not graph.results:
                 raise GraphError(f"expected {self.name!r} to have an output; call model.output()")
+            settings, options = split_settings(options)
             device = open_device(backend, threads=threads, **options)
             skipped = skipped_passes(skip, optimize)
-        return (VerifyingProgram if verify else Program)(graph, device, memory, skipped)
+        return (VerifyingProgram if verify else Program)(graph, device, memory, skipped, settings)
 
     def _repr_svg_(self) -> str | None:
         """The picture that a notebook shows."""

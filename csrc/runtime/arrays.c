@@ -12,11 +12,20 @@ static PyTypeObject *array_type;
 
 void og_set_array_type(uintptr_t type) { array_type = (PyTypeObject *)type; }
 
-static bool attach_group(PyObject *group, int32_t count, const og_array_spec *specs, int flags,
-                         uintptr_t *slots) {
+static bool is_resident(const og_execution *execution, int32_t array) {
+  return execution->staging.offsets && execution->staging.offsets[array] == OG_RESIDENT;
+}
+
+static bool attach_group(og_execution *execution, PyObject *group, int32_t first, int32_t count,
+                         int flags) {
+  const og_array_spec *specs = execution->arrays;
   if (PySequence_Fast_GET_SIZE(group) != count) return false;
-  for (int32_t i = 0; i < count; i++) {
-    PyObject *item = PySequence_Fast_GET_ITEM(group, i);
+  for (int32_t i = first; i < first + count; i++) {
+    if (is_resident(execution, i)) {
+      execution->on_host[i] = execution->slots[OG_FIRST_ARRAY_SLOT + i]; /* to find overlaps */
+      continue;
+    }
+    PyObject *item = PySequence_Fast_GET_ITEM(group, i - first);
     if (Py_TYPE(item) != array_type) return false;
     PyArrayObject *array = (PyArrayObject *)item;
     if (PyArray_TYPE(array) != specs[i].numpy_type || PyArray_NDIM(array) != specs[i].rank ||
@@ -24,22 +33,23 @@ static bool attach_group(PyObject *group, int32_t count, const og_array_spec *sp
       return false;
     for (int32_t axis = 0; axis < specs[i].rank; axis++)
       if (PyArray_DIM(array, axis) != specs[i].shape[axis]) return false;
-    slots[i] = (uintptr_t)PyArray_DATA(array);
+    execution->on_host[i] = (uintptr_t)PyArray_DATA(array);
   }
   return true;
 }
 
 int og_attach(og_execution *execution, uintptr_t read, uintptr_t written) {
   const og_array_spec *specs = execution->arrays;
-  uintptr_t *slots = execution->slots + OG_FIRST_ARRAY_SLOT;
+  const uintptr_t *starts = execution->on_host;
   int32_t reads = execution->read_count, writes = execution->written_count;
-  if (!attach_group((PyObject *)read, reads, specs, NPY_ARRAY_CARRAY_RO, slots) ||
-      !attach_group((PyObject *)written, writes, specs + reads, NPY_ARRAY_CARRAY, slots + reads))
+  if (!attach_group(execution, (PyObject *)read, 0, reads, NPY_ARRAY_CARRAY_RO) ||
+      !attach_group(execution, (PyObject *)written, reads, writes, NPY_ARRAY_CARRAY))
     return OG_MISMATCH;
   for (int32_t i = reads; i < reads + writes; i++)
     for (int32_t j = 0; j < i && specs[i].bytes; j++)
-      if (specs[j].bytes && slots[i] < slots[j] + (uintptr_t)specs[j].bytes &&
-          slots[j] < slots[i] + (uintptr_t)specs[i].bytes)
+      if (specs[j].bytes && starts[i] < starts[j] + (uintptr_t)specs[j].bytes &&
+          starts[j] < starts[i] + (uintptr_t)specs[i].bytes &&
+          is_resident(execution, i) == is_resident(execution, j))
         return OG_MISMATCH;
   return OG_OK;
 }

@@ -3,7 +3,11 @@
 
 #include <dlfcn.h>
 #include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
 #include <time.h>
+
+#include "staging.h"
 
 const void *og_load_table(const char *path, const char *symbol, const char **reason) {
   void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
@@ -12,61 +16,192 @@ const void *og_load_table(const char *path, const char *symbol, const char **rea
   return entry ? ((const void *(*)(void))entry)() : NULL;
 }
 
-static og_status bind_step(og_execution *execution, int32_t index) {
-  const og_step *step = &execution->steps[index];
-  const og_address *addresses = execution->addresses + step->first_address;
-  void **pointers = execution->pointers + step->first_address;
-  bool current = execution->is_bound[index];
-  for (int32_t i = 0; i < step->address_count; i++) {
-    void *pointer = (void *)(execution->slots[addresses[i].slot] + (uintptr_t)addresses[i].offset);
-    current &= pointer == pointers[i];
-    pointers[i] = pointer;
+/* Keep a failure's text, which the calls that clean up after it could replace. */
+static int note(og_execution *execution, og_status status, const char *(*last_error)(void)) {
+  if (status == OG_OK || status == OG_FAULTED) return status;
+  size_t used = strlen(execution->message);
+  snprintf(execution->message + used, OG_MESSAGE_BYTES - used, "%s%s", used ? "; then " : "",
+           last_error());
+  return status;
+}
+
+static int noted(og_execution *execution, og_status status) {
+  return note(execution, status, execution->backend->last_error);
+}
+
+static og_status enter(og_execution *execution, void **previous) {
+  const og_backend *backend = execution->backend;
+  return backend->enter ? backend->enter(execution->device, previous) : OG_OK;
+}
+
+static void leave(og_execution *execution, void *previous) {
+  if (execution->backend->leave) execution->backend->leave(execution->device, previous);
+}
+
+static og_status synchronize(og_execution *execution) {
+  const og_backend *backend = execution->backend;
+  og_status status = backend->synchronize(execution->device, execution->stream);
+  if (status || !execution->staging.stream) return status;
+  return backend->synchronize(execution->device, execution->staging.stream);
+}
+
+/* Wait for the streams, then take the fault word and clear it. */
+static int wait_for_steps(og_execution *execution) {
+  static const og_fault cleared;
+  const og_backend *backend = execution->backend;
+  og_fault *word = execution->stream->fault, *seen = word;
+  int status = OG_OK;
+  if (!execution->host_memory) {
+    seen = (og_fault *)execution->staging.host;
+    status = noted(execution, backend->copy(execution->device, seen, word, sizeof *word,
+                                            OG_DEVICE_TO_HOST, execution->stream));
   }
-  if (current) return OG_OK;
+  if (noted(execution, synchronize(execution))) {
+    synchronize(execution); /* the failed wait may have left work that uses the caller's buffers */
+    return OG_WAIT_FAILED;
+  }
+  execution->waited = execution->launched;
+  if (status || seen->code == OG_NO_FAULT) return status;
+  execution->fault = *seen;
+  status = noted(execution, backend->copy(execution->device, word, &cleared, sizeof *word,
+                                          OG_HOST_TO_DEVICE, NULL));
+  return status ? status : OG_FAULTED;
+}
+
+static void drop_capture(og_execution *execution) {
+  if (execution->captured)
+    execution->backend->destroy_capture(execution->device, execution->captured);
+  execution->captured = NULL;
+}
+
+static void *resolve(const og_execution *execution, int32_t address) {
+  og_address at = execution->addresses[address];
+  return (void *)(execution->slots[at.slot] + (uintptr_t)at.offset);
+}
+
+static bool is_current(const og_execution *execution, int32_t index) {
+  const og_step *step = &execution->steps[index];
+  bool current = execution->is_bound[index];
+  for (int32_t i = step->first_address; i < step->first_address + step->address_count; i++)
+    current &= resolve(execution, i) == execution->pointers[i];
+  return current;
+}
+
+static og_status bind_step(og_execution *execution, int32_t index) {
+  if (is_current(execution, index)) return OG_OK;
+  drop_capture(execution);
+  const og_step *step = &execution->steps[index];
+  void **pointers = execution->pointers + step->first_address;
+  for (int32_t i = 0; i < step->address_count; i++)
+    pointers[i] = resolve(execution, step->first_address + i);
   og_status status = step->kernel->bind(step->kernel, &execution->bindings[index], pointers);
   execution->is_bound[index] = status == OG_OK;
   return status;
 }
 
-/* Wait for the stream, then take its fault word and clear it. */
-static og_status finish(og_execution *execution) {
-  static const og_fault cleared;
-  const og_backend *backend = execution->backend;
-  og_fault *word = execution->stream->fault;
-  og_status status = backend->synchronize(execution->device, execution->stream);
-  if (status != OG_OK || (execution->host_memory && word->code == OG_NO_FAULT)) return status;
-  status = backend->copy(execution->device, &execution->fault, word, sizeof *word,
-                         OG_DEVICE_TO_HOST, NULL);
-  if (status != OG_OK || execution->fault.code == OG_NO_FAULT) return status;
-  execution->failed_step = execution->fault.step;
-  status = backend->copy(execution->device, word, &cleared, sizeof *word, OG_HOST_TO_DEVICE, NULL);
-  return status == OG_OK ? OG_FAULTED : status;
+static og_status launch_step(og_execution *execution, int32_t index) {
+  const og_kernel *kernel = execution->steps[index].kernel;
+  return kernel->launch(kernel, execution->bindings[index], execution->stream, index);
 }
 
 static int run_step(og_execution *execution, int32_t index) {
-  const og_kernel *kernel = execution->steps[index].kernel;
   if (__atomic_load_n(execution->cancel, __ATOMIC_RELAXED)) return OG_CANCELLED;
-  og_status status = bind_step(execution, index);
-  if (status == OG_OK)
-    status = kernel->launch(kernel, execution->bindings[index], execution->stream, index);
-  if (status == OG_OK && execution->hook) {
-    status = finish(execution);
-    execution->hook(execution->hook_argument, index);
+  og_status launched = bind_step(execution, index);
+  if (launched == OG_OK) launched = launch_step(execution, index);
+  execution->launched = index + 1;
+  if (launched) return note(execution, launched, execution->steps[index].last_error);
+  int status = execution->hook || execution->waits_each_step ? wait_for_steps(execution) : OG_OK;
+  if (execution->hook) execution->hook(execution->hook_argument, index);
+  return status;
+}
+
+/* Nothing runs here, so after any failure the plain launches can start afresh. */
+static void capture(og_execution *execution) {
+  const og_backend *backend = execution->backend;
+  og_status status = backend->begin_capture(execution->device, execution->stream);
+  if (status == OG_OK) {
+    for (int32_t index = 0; index < execution->step_count && status == OG_OK; index++)
+      status = launch_step(execution, index);
+    if (backend->end_capture(execution->device, execution->stream, &execution->captured))
+      status = OG_FAILED;
   }
+  if (status) drop_capture(execution);
+  execution->may_capture = status == OG_OK;
+}
+
+/* A capture holds addresses, so it is made only once they have stayed the same for two runs. */
+static bool can_replay(og_execution *execution) {
+  if (!execution->may_capture || execution->hook) return false;
+  if (__atomic_load_n(execution->cancel, __ATOMIC_RELAXED)) return false;
+  for (int32_t index = 0; index < execution->step_count; index++)
+    if (!is_current(execution, index)) return false;
+  if (!execution->captured) capture(execution);
+  return execution->captured;
+}
+
+static int queue(og_execution *execution, int32_t begin, int32_t end) {
+  int status = begin == 0 ? noted(execution, staging_upload(execution)) : OG_OK;
+  if (status) return status;
+  if (can_replay(execution)) {
+    execution->launched = end;
+    status = noted(execution, execution->backend->replay(execution->device, execution->captured,
+                                                         execution->stream));
+  } else {
+    for (int32_t index = begin; index < end && status == OG_OK; index++)
+      if ((status = run_step(execution, index))) execution->failed_step = index;
+  }
+  if (status || end < execution->step_count) return status;
+  return noted(execution, staging_download(execution));
+}
+
+/* Also after a failure: queued work must not outlive the caller's buffers. A kernel's fault often
+ * shows first as a failure of some later call, so a failed wait outranks that. */
+static int finish(og_execution *execution, int status) {
+  int waited = status == OG_WAIT_FAILED ? status : wait_for_steps(execution);
+  if (status == OG_OK || waited == OG_WAIT_FAILED) status = waited;
+  if (status || !execution->staging.host || execution->launched < execution->step_count)
+    return status;
+  return staging_unpack(execution);
+}
+
+static void release(og_execution *execution) {
+  __atomic_store_n(&execution->busy, 0, __ATOMIC_RELEASE);
+}
+
+static int start(og_execution *execution, int32_t begin, int32_t end, bool waits) {
+  if (__atomic_exchange_n(&execution->busy, 1, __ATOMIC_ACQUIRE)) return OG_BUSY;
+  execution->waited = execution->launched = begin;
+  execution->failed_step = OG_NO_STEP;
+  execution->message[0] = '\0';
+  void *previous = NULL;
+  int status = noted(execution, enter(execution, &previous));
+  if (status == OG_OK) {
+    status = queue(execution, begin, end);
+    if (status || waits) status = finish(execution, status);
+    leave(execution, previous);
+  }
+  if (status || waits) release(execution);
   return status;
 }
 
 int og_execute(og_execution *execution, int32_t begin, int32_t end) {
-  if (__atomic_exchange_n(&execution->busy, 1, __ATOMIC_ACQUIRE)) return OG_BUSY;
-  int status = OG_OK;
-  for (int32_t index = begin; index < end && status == OG_OK; index++) {
-    execution->failed_step = index;
-    status = run_step(execution, index);
+  return start(execution, begin, end, true);
+}
+
+int og_start(og_execution *execution, int32_t begin, int32_t end) {
+  return start(execution, begin, end, false);
+}
+
+int og_wait(og_execution *execution) {
+  void *previous = NULL;
+  int status = noted(execution, enter(execution, &previous));
+  /* With work in flight a failure to enter is worth a second try. */
+  if (status == OG_OK || enter(execution, &previous) == OG_OK) {
+    status = finish(execution, status);
+    leave(execution, previous);
   }
-  /* Also after a failure: queued work must not outlive the caller's buffers. */
-  og_status finished = finish(execution);
-  __atomic_store_n(&execution->busy, 0, __ATOMIC_RELEASE);
-  return status == OG_OK ? (int)finished : status;
+  release(execution);
+  return status;
 }
 
 int og_run(og_execution *execution, uintptr_t read, uintptr_t written) {
@@ -75,6 +210,7 @@ int og_run(og_execution *execution, uintptr_t read, uintptr_t written) {
 }
 
 void og_unbind(og_execution *execution) {
+  drop_capture(execution);
   for (int32_t index = 0; index < execution->step_count; index++) {
     const og_kernel *kernel = execution->steps[index].kernel;
     if (execution->bindings[index] && kernel->unbind)

@@ -5,10 +5,18 @@
 #include "opgraph.h"
 
 /* Results beyond those of og_status. */
-enum { OG_CANCELLED = 100, OG_BUSY = 101, OG_MISMATCH = 102 };
+enum {
+  OG_CANCELLED = 100,
+  OG_BUSY = 101,
+  OG_MISMATCH = 102,
+  OG_WAIT_FAILED = 103, /* any of the steps [waited, launched) may be the cause */
+  OG_CHECK_FAILED = 104 /* the fault's `step` is the number of an index check */
+};
 
-/* Slot 0 is address 0, for weights. The caller's arrays follow the arena. */
+/* Slot 0 is address 0, for weights. After the arena come the caller's arrays, then the checks. */
 enum { OG_ABSOLUTE_SLOT = 0, OG_ARENA_SLOT = 1, OG_FIRST_ARRAY_SLOT = 2 };
+
+enum { OG_NO_STEP = -1, OG_RESIDENT = -1, OG_MESSAGE_BYTES = 4096 };
 
 typedef struct {
   int64_t slot;
@@ -17,6 +25,7 @@ typedef struct {
 
 typedef struct {
   const og_kernel *kernel; /* NULL for a step that Python runs */
+  const char *(*last_error)(void);
   int32_t first_address;
   int32_t address_count;
 } og_step;
@@ -28,6 +37,26 @@ typedef struct {
   int64_t bytes;
   int64_t shape[OG_MAX_RANK];
 } og_array_spec;
+
+/* The lowest or highest index that a node used: an int64 at `offset` of the staging buffers. */
+typedef struct {
+  int64_t offset;
+  int64_t size;
+  int32_t is_highest;
+} og_index_check;
+
+/* Two buffers with one layout: a fault word, then feeds, states, outputs and checks. So one copy
+ * takes [upload_begin, upload_end) to the device, and one brings [download_begin, end) back. */
+typedef struct {
+  char *host; /* NULL if nothing needs copying */
+  char *device;
+  const int64_t *offsets; /* per array, or OG_RESIDENT; NULL if kernels use the host's memory */
+  int64_t upload_begin, upload_end, download_begin, end;
+  const og_index_check *checks;
+  int32_t check_count;
+  og_stream *stream;         /* NULL to copy on the compute stream */
+  void *uploaded, *computed; /* the events that order the two streams */
+} og_staging;
 
 /* One caller's state for one plan. */
 typedef struct {
@@ -44,29 +73,44 @@ typedef struct {
   int32_t written_count;
 
   uintptr_t *slots;
-  void **pointers; /* per address, as last bound */
-  void **bindings; /* per step */
+  uintptr_t *on_host; /* per array; the slots themselves if kernels use the host's memory */
+  void **pointers;    /* per address, as last bound */
+  void **bindings;    /* per step */
   uint8_t *is_bound;
+  og_staging staging;
 
+  int32_t may_capture; /* cleared once a capture has failed */
+  void *captured;
+
+  int32_t waits_each_step;
   void (*hook)(void *argument, int32_t step); /* if set, called when each step has finished */
   void *hook_argument;
   int32_t *cancel; /* polled before each step; any thread may set it */
   int32_t busy;
+
+  int32_t waited, launched; /* the steps before these have finished, and are queued */
   int32_t failed_step;
   og_fault fault;
+  char message[OG_MESSAGE_BYTES];
 } og_execution;
 
 /* What `symbol` of the library at `path` returns, or NULL and the reason. It is never unloaded. */
 const void *og_load_table(const char *path, const char *symbol, const char **reason);
 
-/* Run steps [begin, end) and wait for them. */
+/* Run steps [begin, end) and wait for them. The first range of a plan takes the feeds to the
+ * device, and the last brings the results back. */
 int og_execute(og_execution *execution, int32_t begin, int32_t end);
+
+/* og_execute in two halves. Only a start that succeeds leaves work queued, and needs the wait. */
+int og_start(og_execution *execution, int32_t begin, int32_t end);
+int og_wait(og_execution *execution);
 
 /* Takes id(numpy.ndarray), once, before any og_attach. */
 void og_set_array_type(uintptr_t type);
 
-/* Point the slots at numpy arrays, given the id() of a list or tuple of each group. Gives
- * OG_MISMATCH unless all are dense arrays as specified and no written one overlaps another. */
+/* Point at numpy arrays, given the id() of a list or tuple of each group. Gives OG_MISMATCH unless
+ * all are dense arrays as specified and no written one overlaps another. The slot of a resident
+ * tensor is already set, and its item is ignored. */
 int og_attach(og_execution *execution, uintptr_t read, uintptr_t written);
 
 /* og_attach, then og_execute of every step. */

@@ -13,6 +13,7 @@ from opgraph.compiler.passes.epilogue import fuse_epilogues
 from opgraph.compiler.passes.fold import fold_constants
 from opgraph.compiler.passes.fuse import fuse_elementwise
 from opgraph.compiler.passes.gelu import recognize_gelu
+from opgraph.compiler.passes.indices import guard_indices
 from opgraph.compiler.passes.norms import recognize_norms
 from opgraph.compiler.passes.simplify import simplify
 from opgraph.compiler.passes.softmax import recognize_softmax
@@ -51,7 +52,7 @@ def skipped_passes(skip: Iterable[str], optimize: bool) -> frozenset[str]:
 
 
 def optimize(graph: Graph, target: Target, skip: Collection[str]) -> Graph:
-    """The graph that runs. Decomposition is no optimisation, so it cannot be skipped."""
+    """The graph that runs. Decomposition and index guards are no optimisations, and always run."""
 
     def apply(graph: Graph, *names: str) -> Graph:
         for name in names:
@@ -61,8 +62,10 @@ def optimize(graph: Graph, target: Target, skip: Collection[str]) -> Graph:
         return graph
 
     graph = apply(decompose(graph, target, keep_coarse=True), *_TIDY)
+    if not target.checks_indices:
+        graph = guard_indices(graph)
     recognized = apply(graph, "gelu", "norms", "softmax", "batch_norm")
     primitive = decompose(recognized, target)
-    if primitive is not graph:
+    if primitive is not graph or not target.checks_indices:
         graph = apply(primitive, "transposes", *_TIDY)
     return apply(graph, "fuse", "epilogue", "dead")

@@ -7,6 +7,7 @@ import math
 import attrs
 
 from opgraph import ops
+from opgraph.compiler.passes.indices import IndexCheck
 from opgraph.compiler.placement import (
     Buffer,
     BufferKind,
@@ -15,7 +16,7 @@ from opgraph.compiler.placement import (
     internal_place,
     wanted_places,
 )
-from opgraph.compiler.target import Target
+from opgraph.compiler.target import Target, refusal
 from opgraph.ir.desc import product
 from opgraph.ir.graph import Graph, Node, order_nodes
 from opgraph.ir.origin import Origin
@@ -43,6 +44,8 @@ class Schedule:
     external: tuple[Buffer, ...]
     sizes: dict[tuple[Buffer, ...], Node]
     """The buffers that a plan fills from its named sizes."""
+    checks: dict[Buffer, Node]
+    """The outputs that are no caller's, each with its IndexCheck."""
 
 
 def schedule(graph: Graph, target: Target) -> Schedule:
@@ -84,7 +87,10 @@ class _Scheduler:
             self._copy(self.places[tensor], self.outputs[name].whole, self.origins.get(tensor, ()))
         self._update_states()
         inputs, states = ([self.places[n].buffer for n in g] for g in (graph.inputs, graph.states))
-        return Schedule(tuple(self.steps), (*inputs, *self.outputs.values(), *states), self.sizes)
+        checking = {n.outputs[0]: n for n in graph.nodes if isinstance(n.operation, IndexCheck)}
+        checks = {self.outputs[n]: checking[t] for n, t in graph.outputs.items() if t in checking}
+        outputs = [buffer for buffer in self.outputs.values() if buffer not in checks]
+        return Schedule(tuple(self.steps), (*inputs, *outputs, *states), self.sizes, checks)
 
     def _place_outputs(self, node: Node, position: int) -> list[Place]:
         operation = node.operation
@@ -132,9 +138,10 @@ class _Scheduler:
 
     def _is_usable(self, node: Node, position: int, place: Place) -> bool:
         return (
-            self.target.takes_layout(node.operation, position, place.layout)
+            (place.layout.offset == 0 and place.layout.is_dense)
             or isinstance(node.operation, ops.Copy | ops.Concat)
-            or (place.layout.offset == 0 and place.layout.is_dense)
+            or refusal(self.target, self.graph.descs, node) is not None  # it runs on the host
+            or self.target.takes_layout(node.operation, position, place.layout)
         )
 
     def _view(self, operation: ops.View, node: Node) -> list[Place]:

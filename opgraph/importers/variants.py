@@ -24,7 +24,9 @@ from opgraph.ir.dtypes import Array, DType
 from opgraph.ir.graph import Graph, as_names
 from opgraph.ir.origin import Blame, Origin, blame_call
 from opgraph.model import Model
-from opgraph.runtime.program import Arrays, BoundProgram, Program
+from opgraph.runtime.bound import BoundProgram
+from opgraph.runtime.pending import PendingRun
+from opgraph.runtime.program import Arrays, Program
 
 MOST_HOST_ELEMENTS = 64
 _CACHED_VARIANTS = 16
@@ -235,15 +237,14 @@ class VariantProgram(Program):
         self.inputs = general.inputs if general else dict(source.declared_inputs)
         self.outputs = general.outputs if general else dict(source.declared_outputs)
 
-    def run(
-        self, feeds: Arrays, *, out: Arrays | None = None, state: Arrays | None = None
-    ) -> dict[str, Any]:
-        return self._dispatch(feeds, lambda program: program.run(feeds, out=out, state=state))
+    def run(self, feeds: Arrays, **options: Any) -> dict[str, Any]:
+        return self._dispatch(feeds, lambda program: program.run(feeds, **options))
 
-    def bind(
-        self, feeds: Arrays, *, out: Arrays | None = None, state: Arrays | None = None
-    ) -> BoundProgram:
-        bound = self._dispatch(feeds, lambda program: program.bind(feeds, out=out, state=state))
+    def run_async(self, feeds: Arrays, **options: Any) -> PendingRun:
+        return self._dispatch(feeds, lambda program: program.run_async(feeds, **options))
+
+    def bind(self, feeds: Arrays, **options: Any) -> BoundProgram:
+        bound = self._dispatch(feeds, lambda program: program.bind(feeds, **options))
         feeds = dict(feeds)
         if values := self._needs.values_in(feeds):
             bound.require_unchanged([name for name, _, _ in values], feeds)

@@ -50,6 +50,12 @@ class Operation:
     overwrites: ClassVar[int | None] = None
     """The input whose memory a kernel turns into the first output, without copying it."""
 
+    folds: ClassVar[bool] = True
+    """Whether the compiler may compute it in numpy when its inputs are constants."""
+
+    is_native: ClassVar[bool] = False
+    """Whether it brings its own kernel, and so needs neither of the next two."""
+
     decompose: ClassVar[Any] = None
     reference: ClassVar[Any] = None
 

@@ -21,6 +21,8 @@ def evaluate_operation(operation: Operation, arrays: Sequence[Array]) -> list[Ar
     """The outputs by the operation's numpy function, or else by its decomposition."""
     descs = [TensorDesc.of(array) for array in arrays]
     if operation.reference is None:
+        if operation.decompose is None:
+            raise ExecutionError(f"expected {type(operation).__name__} to define reference")
         graph = trace(operation, descs, operation.decompose)
         values = evaluate_graph(graph, dict(zip(graph.inputs, arrays, strict=True)), Bindings({}))
         return [values[name] for name in graph.outputs.values()]

@@ -3,38 +3,48 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from opgraph.errors import ArgumentError, DTypeError, ShapeError
 from opgraph.ir import dtypes
-from opgraph.ir.desc import require_shape
+from opgraph.ir.desc import TensorDesc, require_shape
 from opgraph.ir.dtypes import Array, DType
 from opgraph.ir.graph import Graph
 from opgraph.ir.origin import Blame, blame_call, describe
-from opgraph.runtime.execution import Execution
+from opgraph.runtime import in_flight
+from opgraph.runtime.arrays import new_array
+from opgraph.runtime.execution import Argument, Execution
+from opgraph.runtime.memory import MemoryManager
 from opgraph.runtime.plan import Plan
-from opgraph.runtime.tensor import Tensor, new_array
+from opgraph.runtime.tensor import DeviceTensor, Tensor, copy_tensor, empty_tensor
 
 Shapes = tuple[tuple[int, ...], ...]
 Planner = Callable[[Shapes, Shapes], Plan]
 """Takes the shapes of the inputs and states, and the values of the host inputs."""
 
+_NOTHING_RESIDENT = in_flight.Footprint()
+
 
 class Call:
-    """The arrays of one run, or of every run of a bound program."""
+    """The arrays of one run, or of every run of a bound program.
+
+    With `resident`, the outputs that `out` does not name are new Tensors on the device.
+    """
 
     def __init__(
         self,
         graph: Graph,
         planner: Planner,
+        memory: MemoryManager,
         feeds: Mapping[str, Any],
         out: Mapping[str, Any] | None,
         state: Mapping[str, Any] | None,
+        resident: bool,
     ) -> None:
-        self._graph = graph
+        self._graph, self._memory = graph, memory
         out, state = {} if out is None else out, {} if state is None else state
         _check_names(graph, "feed", feeds, (*graph.inputs, *graph.host_inputs), all_needed=True)
         _check_names(graph, "output", out, graph.outputs, all_needed=False)
@@ -47,15 +57,17 @@ class Call:
             tuple([self._host_values(name, feeds[name]) for name in graph.host_inputs]),
         )
         self.outputs: dict[str, Any] = {}
-        self._targets: list[Array] = []
+        self._targets: list[Any] = []
         for name, (shape, dtype) in zip(graph.outputs, self.plan.outputs, strict=True):
             if name in out:
+                self.outputs[name] = out[name]
                 with blame_call(f"output {name!r}"):
-                    self._targets.append(_writable(out[name], dtype))
-                    require_shape("an array", self._targets[-1].shape, shape)
+                    require_shape("an array", self._writable(out[name], dtype).shape, shape)
+            elif resident:
+                self.outputs[name] = empty_tensor(memory, TensorDesc(shape, dtype))
             else:
-                self._targets.append(new_array(shape, dtype, self.plan.new_output))
-            self.outputs[name] = out.get(name, self._targets[-1])
+                self.outputs[name] = new_array(shape, dtype, self.plan.new_output)
+            self._targets.append(_as_argument(self.outputs[name]))
         self._targets += states
         self.written = [_dense(target, target.dtype) for target in self._targets]
         self._staged_targets = [
@@ -63,40 +75,49 @@ class Call:
             for target, staged in zip(self._targets, self.written, strict=True)
             if staged is not target
         ]
+        self.footprint = _NOTHING_RESIDENT
+        if not memory.device.host_memory:
+            self.footprint = in_flight.Footprint(_places(self.read), _places(self.written))
+
+    @property
+    def has_residents(self) -> bool:
+        return self.footprint != _NOTHING_RESIDENT
 
     @property
     def is_direct(self) -> bool:
-        """Whether kernels use the caller's own memory throughout."""
+        """Whether the executor is given the caller's own arrays throughout."""
         return not (self._staged_targets or self._staged_feeds())
 
     def own_staging(self) -> None:
         """Prepare for `refresh`, which must not write to memory that a conversion only borrowed."""
         feeds = zip(self._sources, self.read, strict=True)
-        self.read = [array if array is source else array.copy() for source, array in feeds]
+        self.read = [array if array is source else self._copy(array) for source, array in feeds]
 
     def attach(self, execution: Execution) -> None:
+        in_flight.settle(self.footprint)
         if execution.attach(self.read, self.written) and not self._staged_targets:
             return
         names = [*self._graph.outputs, *self._graph.states]
         for (first, a), (second, b) in itertools.combinations(
             zip(names, self._targets, strict=True), 2
         ):
-            if np.shares_memory(a, b):
+            if _overlap(a, b, np.shares_memory):
                 raise ArgumentError(f"expected {first!r} and {second!r} not to share memory")
         # An output over a feed is fine once the feed has been set aside.
         for position, feed in enumerate(self.read):
-            if any(np.may_share_memory(feed, array) for array in self.written):
-                self.read[position] = feed.copy()
+            if any(_overlap(feed, array, np.may_share_memory) for array in self.written):
+                self.read[position] = self._copy(feed)
         is_attached = execution.attach(self.read, self.written)
         assert is_attached
 
     def refresh(self) -> None:
         """Stage again what the caller may have changed since."""
+        in_flight.settle(self.footprint)
         for name, source, staged in self._staged_feeds():
             fresh = self._as_feed(name, source)
             with Blame(self._graph.declarations[name]):
                 require_shape("a tensor", fresh.shape, staged.shape)
-            staged[...] = fresh
+            (staged if isinstance(staged, Tensor) else Tensor(staged)).copy_from(fresh)
         for target, staged in self._staged_targets:
             staged[...] = target
 
@@ -105,18 +126,47 @@ class Call:
             target[...] = staged
         return self.outputs.copy()
 
-    def _staged_feeds(self) -> list[tuple[str, Any, Array]]:
+    def _staged_feeds(self) -> list[tuple[str, Any, Argument]]:
         feeds = zip(self._graph.inputs, self._sources, self.read, strict=True)
         return [(name, source, staged) for name, source, staged in feeds if staged is not source]
 
-    def _as_feed(self, name: str, value: object) -> Array:
+    def _copy(self, feed: Argument) -> Any:
+        if isinstance(feed, DeviceTensor):
+            return copy_tensor(self._memory, feed, feed.desc)
+        return feed.copy()
+
+    def _as_feed(self, name: str, value: object) -> Argument:
         dtype = self._graph.descs[name].dtype
         with Blame(self._graph.declarations[name]):
-            return _dense(dtypes.convert(value, dtype), dtype)
+            if isinstance(value, DeviceTensor):
+                return self._resident(value, dtype)
+            feed: Array = _dense(dtypes.convert(value, dtype), dtype)
+            return feed
 
-    def _as_state(self, name: str, value: object) -> Array:
+    def _as_state(self, name: str, value: object) -> Argument:
         with Blame(self._graph.declarations[name]):
-            return _writable(value, self._graph.descs[name].dtype)
+            return self._writable(value, self._graph.descs[name].dtype)
+
+    def _resident(self, tensor: DeviceTensor, dtype: DType) -> DeviceTensor:
+        if tensor.device != (own := self._memory.device.name):
+            raise ArgumentError(
+                f"expected a tensor on {own}, found one on {tensor.device}; copy it with to()"
+            )
+        if tensor.dtype != dtype:
+            raise DTypeError(f"expected {dtype}, found {tensor.dtype}")
+        return tensor
+
+    def _writable(self, value: object, dtype: DType) -> Argument:
+        array = _unwrap(value)
+        if isinstance(array, DeviceTensor):
+            return self._resident(array, dtype)
+        if not isinstance(array, np.ndarray):
+            raise ArgumentError(f"expected a numpy array or a Tensor, found {type(value).__name__}")
+        if array.dtype != dtype:
+            raise DTypeError(f"expected {dtype}, found {array.dtype}")
+        if not array.flags.writeable:
+            raise ArgumentError("expected a writable array, found a read-only one")
+        return np.asarray(array)
 
     def _host_values(self, name: str, value: object) -> tuple[int, ...]:
         count = len(self._graph.host_inputs[name])
@@ -149,22 +199,28 @@ def _check_names(
 
 
 def _unwrap(value: Any) -> Any:
-    return value.numpy() if isinstance(value, Tensor) else value
+    is_on_host = isinstance(value, Tensor) and not isinstance(value, DeviceTensor)
+    return value.numpy() if is_on_host else value
 
 
-def _writable(value: object, dtype: DType) -> Array:
-    array = _unwrap(value)
-    if not isinstance(array, np.ndarray):
-        raise ArgumentError(f"expected a numpy array or a Tensor, found {type(value).__name__}")
-    if array.dtype != dtype:
-        raise DTypeError(f"expected {dtype}, found {array.dtype}")
-    if not array.flags.writeable:
-        raise ArgumentError("expected a writable array, found a read-only one")
-    return np.asarray(array)
+def _as_argument(value: Any) -> Argument:
+    return value if isinstance(value, DeviceTensor) else np.asarray(_unwrap(value))
 
 
-def _dense(array: Array, dtype: DType) -> Array:
+def _places(arguments: Iterable[Argument]) -> frozenset[Hashable]:
+    return frozenset([each.place for each in arguments if isinstance(each, DeviceTensor)])
+
+
+def _overlap(a: Argument, b: Argument, on_host: Callable[[Array, Array], bool]) -> bool:
+    if isinstance(a, DeviceTensor):
+        return isinstance(b, DeviceTensor) and a.overlaps(b)
+    return not isinstance(b, DeviceTensor) and on_host(a, b)
+
+
+def _dense(array: Argument, dtype: DType) -> Any:
     """`array` itself if kernels can use it. numpy has two equal int64s with different codes."""
+    if isinstance(array, DeviceTensor):
+        return array
     dtype = dtypes.as_dtype(dtype)
     if array.flags.c_contiguous and array.flags.aligned and array.dtype.num == dtype.num:
         return array

@@ -21,7 +21,8 @@ from opgraph.runtime.device import Device, open_device
 from opgraph.runtime.memory import MemoryManager, memory_for
 from opgraph.runtime.program import Program
 from opgraph.runtime.runner import CACHED_PLANS, Runner
-from opgraph.runtime.tensor import Tensor, VariantPack, new_array
+from opgraph.runtime.settings import Settings, split_settings
+from opgraph.runtime.tensor import Tensor, VariantPack, borrow_tensor, copy_tensor, empty_tensor
 
 
 @attrs.frozen
@@ -44,24 +45,32 @@ class Context:
         memory: MemoryManager | None = None,
         **options: Any,
     ) -> None:
+        settings, options = split_settings(options)
         self.device = open_device(backend, threads=threads, **options)
         self.memory = memory_for(self.device, memory)
-        self._runner = Runner(self.device)
+        self._new_runner = functools.partial(Runner, self.device, self.memory, settings)
+        self._runner = self._new_runner()
         self._programs = functools.lru_cache(CACHED_PLANS)(
-            functools.partial(_compile, self.device, self.memory)
+            functools.partial(_compile, self.device, self.memory, settings)
         )
 
     def empty(self, desc: TensorDesc) -> Tensor:
         """An uninitialised tensor on this device."""
         with blame_call("empty"):
             require_type(desc, TensorDesc, "a TensorDesc")
-            return Tensor(new_array(desc.static_shape, desc.dtype))
+            return empty_tensor(self.memory, TensorDesc(desc.static_shape, desc.dtype))
 
     def tensor(self, data: Any, dtype: DTypeLike | None = None) -> Tensor:
         """A copy of `data` on this device."""
         with blame_call("tensor"):
-            dtype = natural_dtype(data) if dtype is None else dtypes.as_dtype(dtype)
-            return Tensor(dtypes.convert(data, dtype).copy())
+            dtype = _desc_of(data).dtype if dtype is None else dtypes.as_dtype(dtype)
+            values = data if isinstance(data, Tensor) else dtypes.convert(data, dtype)
+            return copy_tensor(self.memory, values, TensorDesc(values.shape, dtype))
+
+    def from_dlpack(self, source: Any) -> Tensor:
+        """Share the memory of another library's tensor on this device."""
+        with blame_call("from_dlpack"):
+            return borrow_tensor(source, self._runner.stream)
 
     def setup(self, operation: ops.Operation, pack: VariantPack) -> int:
         return self._call(operation, *_unpack(operation, pack)).plan.arena_bytes
@@ -70,8 +79,7 @@ class Context:
         self._run(operation, self._call(operation, *_unpack(operation, pack)), workspace)
 
     def forward(self, operation: ops.Operation, inputs: Sequence[Any]) -> list[Tensor]:
-        outputs = self._run(operation, self._call(operation, inputs, None), None)
-        return [Tensor(array) for array in outputs.values()]
+        return list(self._run(operation, self._call(operation, inputs, None), None).values())
 
     def synchronize(self) -> None:
         """Wait for all work queued on this context's stream."""
@@ -83,7 +91,7 @@ class Context:
     def __exit__(self, *_: object) -> None:
         self.synchronize()
         self._programs.cache_clear()
-        self._runner = Runner(self.device)
+        self._runner = self._new_runner()
 
     def _call(
         self, operation: ops.Operation, inputs: Sequence[Any], outputs: Sequence[Any] | None
@@ -92,19 +100,16 @@ class Context:
             require_type(inputs, list | tuple, "a list of input tensors")
             operation.check_arity(len(inputs))
             source = operation.source if isinstance(operation, ops.GraphOperation) else None
-            if source:  # one program serves all its shapes, so its weights are packed once
-                descs = source.descs_of(source.inputs)
-            else:
-                descs = tuple(
-                    TensorDesc(dtypes.as_array(x).shape, natural_dtype(x)) for x in inputs
-                )
+            # A model's one program serves all its shapes, so its weights are packed once.
+            descs = source.descs_of(source.inputs) if source else tuple(map(_desc_of, inputs))
         program = self._programs(_Request(key_of(operation), descs, operation))
         if outputs is not None and len(outputs) != len(program.outputs):
             with blame_call(operation.name):
                 count = len(program.outputs)
                 raise ArgumentError(f"expected {count} output tensor(s), found {len(outputs)}")
         feeds = dict(zip(program.inputs, inputs, strict=True))
-        return program.call(feeds, dict(zip(program.outputs, outputs or (), strict=False)), None)
+        out = dict(zip(program.outputs, outputs or (), strict=False))
+        return program.call(feeds, out, None, resident=True)
 
     def _run(self, operation: ops.Operation, call: Call, workspace: Any) -> dict[str, Any]:
         if workspace is None or not call.plan.arena_bytes:
@@ -136,5 +141,13 @@ def _unpack(operation: ops.Operation, pack: VariantPack) -> tuple[Sequence[Any],
     return pack.in_tensors, pack.out_tensors
 
 
-def _compile(device: Device, memory: MemoryManager, request: _Request) -> Program:
-    return Program(trace(request.operation, request.descs), device, memory)
+def _desc_of(data: Any) -> TensorDesc:
+    if isinstance(data, Tensor):
+        return data.desc
+    return TensorDesc(dtypes.as_array(data).shape, natural_dtype(data))
+
+
+def _compile(
+    device: Device, memory: MemoryManager, settings: Settings, request: _Request
+) -> Program:
+    return Program(trace(request.operation, request.descs), device, memory, settings=settings)

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from opgraph.errors import ArgumentError, BackendError, OutOfMemoryError
+from opgraph.ir.dtypes import Array
 from opgraph.runtime import abi
 from opgraph.runtime._native import ffi, lib
 from opgraph.runtime.backend import load_backend
@@ -16,77 +20,153 @@ from opgraph.runtime.backend import load_backend
 class Device:
     def __init__(self, backend: str, index: int, options: Mapping[str, Any]) -> None:
         kind, self.table = load_backend(backend)
-        self.name = f"{backend}:{index}"
+        self.backend_name, self.index, self.name = backend, index, f"{backend}:{index}"
         handle = ffi.new("og_device **")
         facts = ffi.new("og_device_facts *", {"size": ffi.sizeof("og_device_facts")})
         encoded = abi.Attributes(options)
         self.check(self.table.open(index, encoded.value, handle, facts))
         self.handle = handle[0]
         abi.on_collect(self, self.table.close, self.handle)
-        self.alignment: int = facts.alignment
+        self.alignment: int = max(facts.alignment, ffi.alignof("double"))
         self.padding: int = facts.padding
         self.host_memory = bool(facts.host_memory)
+        self.dlpack_type: int = facts.dlpack_type
         self.backend = kind(abi.decode_attributes(facts.properties))
+
+    def offers(self, slot: str) -> bool:
+        """Whether the backend fills this optional slot, and so its whole group."""
+        return bool(getattr(self.table, slot))
+
+    def error(self, status: int, text: str) -> BackendError | OutOfMemoryError:
+        kind = OutOfMemoryError if status == lib.OG_OUT_OF_MEMORY else BackendError
+        return kind(f"{self.name}: {text}")
 
     def check(self, status: int) -> None:
         if status != lib.OG_OK:
-            kind = OutOfMemoryError if status == lib.OG_OUT_OF_MEMORY else BackendError
-            raise kind(f"{self.name}: {abi.text(self.table.last_error())}")
+            raise self.error(status, abi.text(self.table.last_error()))
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[None]:
+        """Make the device this thread's current one, for calls through `table`."""
+        if not self.table.enter:
+            yield
+            return
+        previous = ffi.new("void **")
+        self.check(self.table.enter(self.handle, previous))
+        try:
+            yield
+        finally:
+            self.table.leave(self.handle, previous[0])
+
+    def call(self, slot: str, *arguments: Any) -> None:
+        with self.entered():
+            self.check(getattr(self.table, slot)(self.handle, *arguments))
+
+    def create(self, slot: str, *arguments: Any) -> Any:
+        """Call a slot that gives a pointer through its last parameter."""
+        made = ffi.new("void **")
+        self.call(slot, *arguments, made)
+        return made[0]
+
+    def dispose(self, destroy: Callable[..., object], *arguments: Any) -> None:
+        """A failure to enter is retried once, since giving up would leak."""
+        for _ in range(2):
+            with contextlib.suppress(BackendError, OutOfMemoryError), self.entered():
+                destroy(*arguments)
+                return
+
+    def dispose_with(self, owner: object, slot: str, native: Any) -> None:
+        abi.on_collect(owner, self.dispose, getattr(self.table, slot), self.handle, native)
 
     def memory_info(self) -> tuple[int, int]:
         """Free and total bytes."""
         sizes = ffi.new("uint64_t[2]")
-        self.check(self.table.memory_info(self.handle, sizes, sizes + 1))
+        self.call("memory_info", sizes, sizes + 1)
         return sizes[0], sizes[1]
 
     def allocate(self, size: int) -> int:
-        pointer = ffi.new("void **")
-        self.check(self.table.allocate(self.handle, size, pointer))
-        return abi.address_of(pointer[0])
+        return abi.address_of(self.create("allocate", size))
 
     def release(self, address: int, size: int) -> None:
-        self.table.release(self.handle, ffi.cast("void *", address), size)
+        self.dispose(self.table.release, self.handle, ffi.cast("void *", address), size)
+
+    def upload(self, address: int, array: Array) -> None:
+        """Like the other copies, it is finished on return and waits for no stream."""
+        dense = np.ascontiguousarray(array)
+        self._copy(address, dense.ctypes.data, dense.nbytes, lib.OG_HOST_TO_DEVICE)
+
+    def download(self, address: int, dense: Array) -> None:
+        self._copy(dense.ctypes.data, address, dense.nbytes, lib.OG_DEVICE_TO_HOST)
+
+    def copy_within(self, destination: int, source: int, size: int) -> None:
+        self._copy(destination, source, size, lib.OG_DEVICE_TO_DEVICE)
+
+    def dlpack_device(self) -> tuple[int, int]:
+        if not self.dlpack_type:
+            raise BackendError(f"DLPack has no device type for {self.name}; copy with numpy()")
+        return self.dlpack_type, self.index
+
+    def _copy(self, destination: int, source: int, size: int, direction: int) -> None:
+        if size:
+            ends = (ffi.cast("void *", destination), ffi.cast("void *", source))
+            self.call("copy", *ends, size, direction, ffi.NULL)
 
 
 class Stream:
     def __init__(self, device: Device) -> None:
         self.device = device
         self.native = ffi.new("og_stream *")
-        device.check(device.table.create_stream(device.handle, self.native))
-        abi.on_collect(self, self._destroy, device, self.native)
+        device.call("create_stream", self.native)
+        device.dispose_with(self, "destroy_stream", self.native)
 
     def synchronize(self) -> None:
-        self.device.check(self.device.table.synchronize(self.device.handle, self.native))
+        self.device.call("synchronize", self.native)
 
-    @staticmethod
-    def _destroy(device: Device, native: Any) -> None:
-        device.table.destroy_stream(device.handle, native)
+
+class Event:
+    def __init__(self, device: Device) -> None:
+        self.native = device.create("create_event")
+        device.dispose_with(self, "destroy_event", self.native)
 
 
 class Kernel:
-    """`descs` holds an `og_desc` initialiser for each input, then each output."""
+    """`descs` holds an `og_desc` initialiser for each input, then each output.
+
+    `library` is the `og_kernel_library` of a kernel that is not the backend's own.
+    """
 
     def __init__(
         self,
         device: Device,
+        library: Any,
         name: str,
         attributes: abi.Attributes,
         descs: Sequence[tuple[Any, ...]],
         input_count: int,
+        signature: Callable[[], str],
     ) -> None:
         op, array = ffi.new("char[]", name.encode()), ffi.new("og_desc[]", descs)
         fields = (op, attributes.value, array, input_count, len(descs) - input_count)
-        made = ffi.new("og_kernel **")
-        status = device.table.setup(device.handle, ffi.new("og_node *", fields), made)
-        self.native = made[0]
-        if self.native:
-            abi.on_collect(self, self._destroy, self.native, device)
-        device.check(status)
+        node, made = ffi.new("og_node *", fields), ffi.new("og_kernel **")
+        self.last_error = (library or device.table).last_error
+        setup = library.setup if library else functools.partial(device.table.setup, device.handle)
+        with device.entered():
+            status = setup(node, made)
+            if status != lib.OG_OK:
+                error = device.error(status, f"{signature()}: {abi.text(self.last_error())}")
+                if made[0]:
+                    made[0].destroy(made[0])
+                raise error
+            self.native = _complete(device, name, made[0])
+            abi.on_collect(self, device.dispose, self.native.destroy, self.native)
         self.workspace_bytes: int = self.native.workspace_bytes
 
-    @staticmethod
-    def _destroy(native: Any, device: Device) -> None:
-        native.destroy(native)
+
+def _complete(device: Device, name: str, kernel: Any) -> Any:
+    for slot in ("bind", "launch", "destroy"):
+        if not (kernel and getattr(kernel, slot)):
+            raise BackendError(f"{device.name}: the kernel {name!r} lacks the slot {slot!r}")
+    return kernel
 
 
 def open_device(name: str, **options: Any) -> Device:
@@ -101,7 +181,4 @@ def open_device(name: str, **options: Any) -> Device:
 
 @functools.cache
 def _open_once(backend: str, index: int, options: tuple[tuple[str, Any], ...]) -> Device:
-    device = Device(backend, index, dict(options))
-    if not device.host_memory:
-        raise BackendError(f"{device.name}: the runtime needs memory that the host can address")
-    return device
+    return Device(backend, index, dict(options))

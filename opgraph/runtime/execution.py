@@ -2,39 +2,53 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from opgraph.errors import ArgumentError, ExecutionError
+from opgraph.errors import ArgumentError, BackendError, ExecutionError
 from opgraph.ir.dtypes import Array
-from opgraph.ir.origin import Blame
+from opgraph.ir.origin import Blame, describe
 from opgraph.ops.indexing import index_error
-from opgraph.ops.reference import evaluate_operation
 from opgraph.runtime import abi
 from opgraph.runtime._native import ffi, lib
 from opgraph.runtime.device import Stream
+from opgraph.runtime.host_steps import run_on_host
 from opgraph.runtime.plan import Plan
-from opgraph.runtime.tensor import array_at
+from opgraph.runtime.settings import Settings
+from opgraph.runtime.staging import Staging, StagingLayout
+from opgraph.runtime.tensor import DeviceTensor
 
 lib.og_set_array_type(id(np.ndarray))
+
+_CACHED_LAYOUTS = 8
+_SUSPECTS_SHOWN = 200
+
+Argument = Array | DeviceTensor
 
 
 class Execution:
     """Kernels stay bound between runs, and are bound again only where an address has changed."""
 
-    def __init__(self, plan: Plan, stream: Stream) -> None:
-        self.plan = plan
+    def __init__(self, plan: Plan, stream: Stream, staging: Staging, settings: Settings) -> None:
+        self.plan, self._staging = plan, staging
         self.step_count = steps = len(plan.launches)
-        device = stream.device
+        self._device = device = stream.device
+        self._layout = functools.lru_cache(_CACHED_LAYOUTS)(functools.partial(StagingLayout, plan))
+        arrays = len(plan.arrays)
+        slots = ffi.new("uintptr_t[]", lib.OG_FIRST_ARRAY_SLOT + arrays + len(plan.index_bounds))
+        array_slots = slots + lib.OG_FIRST_ARRAY_SLOT
         owned = {
-            "slots": ffi.new("uintptr_t[]", lib.OG_FIRST_ARRAY_SLOT + len(plan.arrays)),
+            "slots": slots,
+            "on_host": array_slots if device.host_memory else ffi.new("uintptr_t[]", arrays),
             "pointers": ffi.new("void *[]", len(plan.native_addresses)),
             "bindings": ffi.new("void *[]", steps),
             "is_bound": ffi.new("uint8_t[]", steps),
             "cancel": ffi.new("int32_t *"),
         }
+        is_one_range = steps > 0 and not plan.host_steps and not settings.sync_each_node
         fields = {
             "backend": device.table,
             "device": device.handle,
@@ -45,25 +59,38 @@ class Execution:
             "addresses": plan.native_addresses,
             "arrays": plan.native_arrays,
             "read_count": plan.input_count,
-            "written_count": len(plan.arrays) - plan.input_count,
+            "written_count": arrays - plan.input_count,
+            "may_capture": is_one_range and settings.capture and device.offers("begin_capture"),
+            "waits_each_step": settings.sync_each_node,
         }
         self.native = ffi.new("og_execution *", {**owned, **fields})
-        abi.on_collect(self, self._unbind, self.native, (owned, plan, stream))
+        abi.on_collect(self, device.dispose, self._unbind, self.native, (owned, plan, stream))
 
     def use_arena(self, address: int) -> None:
         self.native.slots[lib.OG_ARENA_SLOT] = address
 
-    def attach(self, read: list[Array], written: list[Array]) -> bool:
+    def attach(self, read: list[Argument], written: list[Argument]) -> bool:
         """Point at the caller's arrays, which must stay alive. False if they do not qualify."""
+        if not self._device.host_memory:
+            is_staged = []
+            for slot, argument in enumerate((*read, *written), lib.OG_FIRST_ARRAY_SLOT):
+                is_staged.append(not isinstance(argument, DeviceTensor))
+                if isinstance(argument, DeviceTensor):
+                    self.native.slots[slot] = argument.data_ptr
+            self._staging.point(self.native, self._layout(tuple(is_staged)))
+        elif self.plan.index_bounds:
+            self._staging.point(self.native, self._layout((False,) * len(self.plan.arrays)))
         return bool(lib.og_attach(self.native, id(read), id(written)) == lib.OG_OK)
 
     def run(self) -> None:
-        begin = 0
-        for index in self.plan.host_steps:
-            self.check(lib.og_execute(self.native, begin, index))
-            self._run_in_numpy(index)
-            begin = index + 1
-        self.check(lib.og_execute(self.native, begin, self.step_count))
+        self.check(lib.og_execute(self.native, self._run_past_host_steps(), self.step_count))
+
+    def start(self) -> None:
+        """Queue the steps after the last host step. Unless it raises, `wait` must follow."""
+        self.check(lib.og_start(self.native, self._run_past_host_steps(), self.step_count))
+
+    def wait(self) -> None:
+        self.check(lib.og_wait(self.native))
 
     def run_timed(self) -> Sequence[float]:
         """Run, waiting after each step. Returns the seconds that each took."""
@@ -80,36 +107,57 @@ class Execution:
         if status == lib.OG_OK:
             return
         if status == lib.OG_BUSY:
-            raise ArgumentError("expected one thread at a time on a bound program or a Context")
-        native = self.native
-        with Blame(*self.plan.launches[native.failed_step].step.origins):
+            raise ArgumentError(
+                "expected one thread at a time on a bound program or a Context, "
+                "and a wait() after each run_async()"
+            )
+        native, plan, fault = self.native, self.plan, self.native.fault
+        if status == lib.OG_CHECK_FAILED:
+            with Blame(*[*plan.program.schedule.checks.values()][fault.step].origins):
+                raise index_error(fault.value, fault.limit)
+        if status == lib.OG_FAULTED:
+            is_known = 0 <= fault.step < self.step_count
+            with Blame(*(plan.launches[fault.step].step.origins if is_known else ())):
+                if fault.code == lib.OG_INDEX_OUT_OF_RANGE:
+                    raise index_error(fault.value, fault.limit)
+                raise ExecutionError(f"fault {fault.code} on the value {fault.value}")
+        text, step = abi.text(native.message), native.failed_step
+        if status == lib.OG_WAIT_FAILED:
+            if native.launched - native.waited > 1:
+                raise BackendError(f"{self._device.name}: {text}{self._suspects()}")
+            step = native.waited if native.launched > native.waited else lib.OG_NO_STEP
+        if step == lib.OG_NO_STEP:
+            raise self._device.error(status, text)
+        with Blame(*plan.launches[step].step.origins):
             if status == lib.OG_CANCELLED:
                 native.cancel[0] = False
                 raise ExecutionError("the run was cancelled before this step")
-            if status == lib.OG_FAULTED and native.fault.code == lib.OG_INDEX_OUT_OF_RANGE:
-                raise index_error(native.fault.value, native.fault.limit)
-            if status == lib.OG_FAULTED:
-                raise ExecutionError(f"fault {native.fault.code} on the value {native.fault.value}")
-            self.plan.program.device.check(status)
+            raise self._device.error(status, f"{plan.signature(step)}: {text}")
 
-    def _run_in_numpy(self, index: int) -> None:
-        plan, native = self.plan, self.native
-        step = plan.launches[index].step
-        if native.cancel[0]:
-            native.failed_step = index
-            self.check(lib.OG_CANCELLED)
-        windows = [
-            array_at(native.slots[slot] + offset, *plan.geometry(place), place.buffer.desc.dtype)
-            for place, (slot, offset) in zip(step.places, plan.addresses[index], strict=False)
+    def _suspects(self) -> str:
+        steps = range(self.native.waited, self.native.launched)
+        lines = [
+            f"\n  {describe(self.plan.launches[step].step.origins)}: {self.plan.signature(step)}"
+            for step in steps[:_SUSPECTS_SHOWN]
         ]
-        # Copies, because the user's function may keep its arguments after the arena has moved on.
-        inputs = [window.copy() for window in windows[: len(step.inputs)]]
-        with Blame(*step.origins):
-            results = evaluate_operation(step.operation.substitute(plan.bindings), inputs)
-        for window, result in zip(windows[len(inputs) :], results, strict=True):
-            window[...] = result
-        if native.hook:
-            native.hook(native.hook_argument, index)
+        hidden = f"\n  and {len(steps) - len(lines)} more" if len(steps) > len(lines) else ""
+        return (
+            "\nOne of the nodes since the last good sync is at fault. To learn which, compile with "
+            f"sync_each_node=True, or call program.profile(feeds):{''.join(lines)}{hidden}"
+        )
+
+    def _run_past_host_steps(self) -> int:
+        native, begin = self.native, 0
+        for index in self.plan.host_steps:
+            self.check(lib.og_execute(native, begin, index))
+            if native.cancel[0]:
+                native.failed_step = index
+                self.check(lib.OG_CANCELLED)
+            run_on_host(self.plan, index, native.slots)
+            if native.hook:
+                native.hook(native.hook_argument, index)
+            begin = index + 1
+        return begin
 
     @staticmethod
     def _unbind(native: Any, kept_alive: object) -> None:

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import Any
 
 import attrs
 
+from opgraph import ops
 from opgraph.compiler import pipeline
 from opgraph.compiler.guards import collect_guards
 from opgraph.compiler.passes.decompose import decompose
 from opgraph.compiler.placement import Buffer, Place
 from opgraph.compiler.schedule import Step, schedule
 from opgraph.compiler.target import refusal
-from opgraph.errors import BackendError, GraphError
+from opgraph.errors import GraphError, UnsupportedError
 from opgraph.ir import dims
 from opgraph.ir.graph import Graph, Node
-from opgraph.ir.origin import Blame, blame_call
-from opgraph.ops.identity import is_built_in, key_of
+from opgraph.ir.origin import Blame, blame_call, describe
+from opgraph.ops.identity import key_of
 from opgraph.runtime import abi
 from opgraph.runtime.backend import KernelCall, Operand, Packing
 from opgraph.runtime.device import Device
+from opgraph.runtime.dispatch import Dispatch
+from opgraph.runtime.fallback import HostCopy, HostNode, Moved, Placement, Run, move_nodes
 from opgraph.runtime.memory import MemoryManager
 from opgraph.runtime.recycler import Recycler
 from opgraph.runtime.weights import Weights
@@ -31,11 +35,12 @@ class KernelChoice:
 
     call: KernelCall
     attributes: abi.Attributes
+    library: Any
 
 
 @attrs.frozen(eq=False)
 class Launch:
-    """A step and its operands, in the kernel's order. Without a choice it runs in numpy."""
+    """A step and its operands, in the kernel's order. Without a choice it runs on the host."""
 
     step: Step
     choice: KernelChoice | None
@@ -44,20 +49,34 @@ class Launch:
 
 
 class LoweredProgram:
+    """With a `fallback`, declined nodes go to `build_on_host`, and there at last to numpy."""
+
     def __init__(
-        self, graph: Graph, device: Device, memory: MemoryManager, skip: Collection[str]
+        self,
+        graph: Graph,
+        device: Device,
+        memory: MemoryManager,
+        skip: Collection[str],
+        fallback: Device | None,
+        build_on_host: Callable[[Graph], Run],
     ) -> None:
-        self.device, self.memory = device, memory
+        self.device, self.memory, self.target = device, memory, Dispatch(device)
         self.symbols = _defined_symbols(graph)
-        inlined = decompose(graph, device.backend, keep_coarse=True)
+        outputs = list(graph.outputs)
+        inlined = decompose(graph, self.target, keep_coarse=True)
         self.guards = collect_guards(graph, inlined)
-        graph = pipeline.optimize(inlined, device.backend, skip)
-        _refuse_declined(graph, device)
-        self.schedule = schedule(graph, device.backend)
-        self.recycler = Recycler(len(graph.outputs))
+        graph = pipeline.optimize(inlined, self.target, skip)
+        moved: list[HostNode] = []
+        if fallback and fallback.name != device.name and (declined := self._declined_nodes(graph)):
+            moved = [HostNode(str(node), reason) for node, reason in declined.items()]
+            graph = move_nodes(graph, declined, sorted(self.symbols), build_on_host)
+        self.schedule = schedule(graph, self.target)
+        self.recycler = Recycler(len(outputs))
         self._packs = "pack" not in skip
-        self._choices: dict[Hashable, KernelChoice | None] = {}
+        self._choices: dict[Hashable, KernelChoice | str] = {}
+        self._refusals: dict[Step, str] = {}
         self.launches = [self._lower(step) for step in self.schedule.steps]
+        self.placement = self._placement(moved, may_fall_back=fallback is not None)
         with blame_call(f"the weights of {graph.name!r}"):
             self.weights: Weights[tuple[Buffer, Packing | None]] = Weights(
                 memory,
@@ -69,24 +88,58 @@ class LoweredProgram:
                 },
             )
         # Without its constants, so that a packed weight's source can be freed with the model.
-        self.graph = attrs.evolve(graph, constants={})
+        self.graph = attrs.evolve(
+            graph, constants={}, outputs={name: graph.outputs[name] for name in outputs}
+        )
+
+    def _declined_nodes(self, graph: Graph) -> dict[Node, str]:
+        return {
+            node: reason
+            for node in graph.nodes
+            if not self.target.is_written_in_numpy(node.operation)
+            and (reason := refusal(self.target, graph.descs, node))
+        }
+
+    def _placement(self, moved: list[HostNode], may_fall_back: bool) -> Placement:
+        """There is no silent fallback: unasked, only an op written in numpy runs in numpy."""
+        refused, copies = [], []
+        for step, reason in self._refusals.items():
+            if not self.device.host_memory:
+                copies += [HostCopy(p.buffer.name, p.desc, "host") for p in step.inputs]
+                copies += [HostCopy(p.buffer.name, p.desc, "device") for p in step.outputs]
+            if isinstance(step.operation, Moved):
+                continue
+            if self.target.is_written_in_numpy(step.operation):
+                moved.append(HostNode(describe(step.origins), "it is written in numpy"))
+            else:
+                refused.append(HostNode(describe(step.origins) or str(step.operation), reason))
+        if refused and not may_fall_back:
+            raise _unsupported(self.device, refused)
+        return Placement(self.device.name, tuple(dict.fromkeys(moved + refused)), tuple(copies))
 
     def _lower(self, step: Step) -> Launch:
-        operation, backend = step.operation, self.device.backend
         inputs, outputs = ([*map(self._operand, group)] for group in (step.inputs, step.outputs))
-        key = (key_of(operation), *inputs, *outputs)
+        key = (key_of(step.operation), *inputs, *outputs)
         if key not in self._choices:
-            self._choices[key] = None
-            if backend.declines(operation, [operand.desc for operand in inputs]) is None:
-                with Blame(*step.origins):
-                    call = backend.lower(operation, inputs, outputs)
-                self._choices[key] = KernelChoice(call, abi.Attributes(call.attributes))
+            with Blame(*step.origins):
+                self._choices[key] = self._choose(step.operation, inputs, outputs)
         choice = self._choices[key]
-        call = choice.call if choice else KernelCall("numpy")
-        order = range(len(inputs)) if call.inputs is None else call.inputs
+        if isinstance(choice, str):
+            self._refusals[step] = choice
+            return Launch(step, None, step.places, (None,) * len(step.places))
+        order = range(len(inputs)) if choice.call.inputs is None else choice.call.inputs
         places = (*(step.inputs[position] for position in order), *step.outputs)
-        packings = (*map(call.packings.get, order), *[None] * len(outputs))
+        packings = (*map(choice.call.packings.get, order), *[None] * len(outputs))
         return Launch(step, choice, places, packings)
+
+    def _choose(
+        self, operation: ops.Operation, inputs: Sequence[Operand], outputs: Sequence[Operand]
+    ) -> KernelChoice | str:
+        """The kernel, or why there is none."""
+        if reason := self.target.declines(operation, [operand.desc for operand in inputs]):
+            return reason
+        call, library = self.target.lower(operation, inputs, outputs)
+        return KernelChoice(call, abi.Attributes(call.attributes), library)
 
     def _operand(self, place: Place) -> Operand:
         is_weight = place.buffer.kind == "constant" and place.coincides(place.buffer.whole)
@@ -108,16 +161,10 @@ def _defined_symbols(graph: Graph) -> set[str]:
     return defined
 
 
-def _is_users_numpy_op(node: Node) -> bool:
-    return node.operation.reference is not None and not is_built_in(node.operation)
-
-
-def _refuse_declined(graph: Graph, device: Device) -> None:
-    """There is no silent fallback: only an op that its author wrote in numpy runs in numpy."""
-    reasons = [
-        f"\n  {node}: {reason}"
-        for node in graph.nodes
-        if not _is_users_numpy_op(node) and (reason := refusal(device.backend, graph.descs, node))
-    ]
-    if reasons:
-        raise BackendError(f"{device.name} cannot run these nodes:{''.join(reasons)}")
+def _unsupported(device: Device, refused: Sequence[HostNode]) -> UnsupportedError:
+    reasons = list(dict.fromkeys((each.node, each.reason) for each in refused))
+    lines = "".join(f"\n  {node}: {reason}" for node, reason in reasons)
+    hint = "" if device.host_memory else '\nWith fallback="cpu" they run on the CPU.'
+    error = UnsupportedError(f"{device.name} cannot run these nodes:{lines}{hint}")
+    error.reasons = reasons
+    return error

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -20,10 +21,11 @@ from opgraph.ir.origin import Blame, Origin
 from opgraph.ops.reference import evaluate_operation
 from opgraph.runtime import abi
 from opgraph.runtime._native import ffi, lib
+from opgraph.runtime.arrays import byte_range
 from opgraph.runtime.device import Kernel
+from opgraph.runtime.fallback import Moved
 from opgraph.runtime.lowering import KernelChoice, Launch, LoweredProgram
 from opgraph.runtime.recycler import SMALLEST_RECYCLED_BYTES
-from opgraph.runtime.tensor import byte_range
 from opgraph.runtime.weights import Weights
 
 
@@ -36,9 +38,9 @@ class Plan:
             guard.check(bindings)
         self.launches = [launch for launch in program.launches if self._has_work(launch)]
         kernels: dict[KernelChoice | None, Kernel | None] = {None: None}
-        for launch in self.launches:
+        for index, launch in enumerate(self.launches):
             if launch.choice not in kernels:
-                kernels[launch.choice] = self._set_up(launch)
+                kernels[launch.choice] = self._set_up(index)
         self.kernels = [kernels[launch.choice] for launch in self.launches]
         sizes = {
             buffer: (array, None)
@@ -55,7 +57,13 @@ class Plan:
         self.outputs = self.arrays[self.input_count :][: len(program.graph.outputs)]
         is_large = any(_byte_count(*output) >= SMALLEST_RECYCLED_BYTES for output in self.outputs)
         self.new_output: Callable[..., Array] = program.recycler.empty if is_large else np.empty
-        self._slots = {buffer: lib.OG_FIRST_ARRAY_SLOT + i for i, buffer in enumerate(external)}
+        checks: dict[Buffer, Any] = program.schedule.checks
+        self.index_bounds = [
+            (bindings.number(node.operation.size), node.operation.is_highest)
+            for node in checks.values()
+        ]
+        slotted = enumerate((*external, *checks), lib.OG_FIRST_ARRAY_SLOT)
+        self._slots = {buffer: slot for slot, buffer in slotted}
         self.addresses = [self._addresses(index) for index in range(len(self.launches))]
         """For each step, the (slot, byte offset) of each operand and of the workspace."""
         self.host_steps = [index for index, kernel in enumerate(self.kernels) if kernel is None]
@@ -76,6 +84,15 @@ class Plan:
             place.layout.strides
         )
 
+    def signature(self, index: int) -> str:
+        """A step's operation, with its operands' dtypes and shapes."""
+        step = self.launches[index].step
+        inputs, outputs = (
+            ", ".join(str(place.desc.substitute(self.bindings)) for place in places)
+            for places in (step.inputs, step.outputs)
+        )
+        return f"{step.operation}({inputs}) -> {outputs}"
+
     def largest_user(self) -> tuple[Origin, ...]:
         """The nodes of the step that needs the most of the arena."""
         largest = max(self.accesses(), key=lambda access: access.end - access.start, default=None)
@@ -88,8 +105,10 @@ class Plan:
         with Blame(*node.origins):
             return evaluate_operation(node.operation.substitute(self.bindings), ())
 
-    def _set_up(self, launch: Launch) -> Kernel:
-        assert launch.choice is not None
+    def _set_up(self, index: int) -> Kernel:
+        launch = self.launches[index]
+        choice, device = launch.choice, self.program.device
+        assert choice is not None
         descs = []
         with Blame(*launch.step.origins):
             for place in launch.places:
@@ -97,8 +116,8 @@ class Plan:
                 dtype = TensorDesc(shape, place.buffer.desc.dtype).dtype  # refuses absurd sizes
                 descs.append((abi.dtype_code(dtype), len(shape), shape, strides))
             input_count = len(descs) - len(launch.step.outputs)
-            name, attributes = launch.choice.call.name, launch.choice.attributes
-            return Kernel(self.program.device, name, attributes, descs, input_count)
+            kernel = (choice.library, choice.call.name, choice.attributes)
+            return Kernel(device, *kernel, descs, input_count, lambda: self.signature(index))
 
     def _lay_out_arena(self) -> tuple[dict[Hashable, int], int]:
         """The offset of each internal buffer, and of each step's workspace under its number."""
@@ -142,9 +161,9 @@ class Plan:
 
     def _encode(self) -> None:
         counts = [len(addresses) for addresses in self.addresses]
-        natives = [kernel.native if kernel else ffi.NULL for kernel in self.kernels]
+        natives = [(k.native, k.last_error) if k else (ffi.NULL, ffi.NULL) for k in self.kernels]
         steps = zip(natives, itertools.accumulate([0, *counts]), counts, strict=False)
-        self.native_steps = ffi.new("og_step[]", list(steps))
+        self.native_steps = ffi.new("og_step[]", [(*kernel, *span) for kernel, *span in steps])
         self.native_addresses = ffi.new("og_address[]", list(itertools.chain(*self.addresses)))
         specs = [(dt.num, len(shape), _byte_count(shape, dt), shape) for shape, dt in self.arrays]
         self.native_arrays = ffi.new("og_array_spec[]", specs)
@@ -178,7 +197,8 @@ class Plan:
         lines = [f"plan {name}{sizes}: {count} step(s), arena {self.arena_bytes} bytes"]
         for index, (launch, kernel) in enumerate(zip(self.launches, self.kernels, strict=True)):
             step = launch.step
-            note = f"workspace {kernel.workspace_bytes}" if kernel else "in numpy"
+            host = "on the CPU" if isinstance(step.operation, Moved) else "in numpy"
+            note = f"workspace {kernel.workspace_bytes}" if kernel else host
             call = f"{step.operation}({show(step.inputs)})"
             lines.append(f"  {index}: {show(step.outputs)} = {call}  # {note}")
         return "\n".join(lines)

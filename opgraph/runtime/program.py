@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import functools
+import logging
 from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import starmap
 from operator import itemgetter
 from typing import Any
-
-import numpy as np
 
 from opgraph.errors import ArgumentError
 from opgraph.ir import dims
@@ -18,17 +17,23 @@ from opgraph.ir.graph import Graph
 from opgraph.ir.origin import blame_call
 from opgraph.ir.signature import match_shapes
 from opgraph.runtime._native import lib
+from opgraph.runtime.bound import BoundProgram
 from opgraph.runtime.call import Call, Shapes
-from opgraph.runtime.device import Device
+from opgraph.runtime.device import Device, open_device
+from opgraph.runtime.fallback import Run
 from opgraph.runtime.lowering import LoweredProgram
 from opgraph.runtime.memory import MemoryManager, memory_for
+from opgraph.runtime.pending import PendingRun
 from opgraph.runtime.plan import Plan
 from opgraph.runtime.runner import CACHED_PLANS, Runner
-from opgraph.runtime.tensor import Tensor, new_array
+from opgraph.runtime.settings import Settings
+from opgraph.runtime.tensor import Tensor, zero_tensor
 
 Arrays = Mapping[str, Any]
 
-_og_run, _og_execute, _MISMATCH = lib.og_run, lib.og_execute, lib.OG_MISMATCH
+_log = logging.getLogger(__name__)
+_og_run, _MISMATCH = lib.og_run, lib.OG_MISMATCH
+_DEFAULTS = Settings()
 
 
 class Program:
@@ -40,10 +45,20 @@ class Program:
         device: Device,
         memory: MemoryManager | None = None,
         skip: Collection[str] = (),
+        settings: Settings = _DEFAULTS,
     ) -> None:
-        self.device = device
+        self.device, self.settings = device, settings
         self.memory = memory_for(device, memory)
-        self._lowered = LoweredProgram(graph, device, self.memory, skip)
+        host = None if settings.fallback is None else _open_fallback(settings.fallback)
+
+        def build_on_host(region: Graph) -> Run:
+            return Program(region, host or device, None, skip, settings).run
+
+        self._lowered = LoweredProgram(graph, device, self.memory, skip, host, build_on_host)
+        self.placement = self._lowered.placement
+        """The nodes that run on the host, and the copies that they need."""
+        if settings.fallback and self.placement.moved:
+            _log.warning("%s: %s", graph.name, self.placement)
         self.graph = self._lowered.graph
         """The optimised graph, without its constants."""
         self.weight_bytes = self._lowered.weights.nbytes
@@ -52,20 +67,27 @@ class Program:
         self.states = {name: graph.descs[name] for name in graph.states}
         self._plans = functools.lru_cache(CACHED_PLANS)(functools.partial(_plan, self._lowered))
         self._idle: list[Runner] = []
+        self._new_runner = functools.partial(Runner, device, self.memory, settings)
         self._pick_feeds, self._pick_outputs = _picker(self.inputs), _picker(self.outputs)
         self._pick_states = _picker(self.states)
 
     def run(
-        self, feeds: Arrays, *, out: Arrays | None = None, state: Arrays | None = None
+        self,
+        feeds: Arrays,
+        *,
+        out: Arrays | None = None,
+        state: Arrays | None = None,
+        resident: bool = False,
     ) -> dict[str, Any]:
-        """Compute the outputs: new arrays, or those given in `out`. `state` is updated in place."""
+        """Compute the outputs: those given in `out`, or new arrays, or with `resident` new Tensors
+        that stay on the device. `state` is updated in place."""
         try:
             runner = self._idle.pop()
         except IndexError:
-            runner = Runner(self.device)
+            runner = self._new_runner()
         try:
             execution = runner.recent
-            if execution is not None:
+            if execution is not None and not resident:
                 # Assume that the shapes have not changed. C checks that, and all else that matters.
                 try:
                     read = self._pick_feeds(feeds)
@@ -83,34 +105,59 @@ class Program:
                         return dict(zip(self.outputs, written))  # noqa: B905
                     if status != _MISMATCH:
                         execution.check(status)
-            call = self.call(feeds, out, state)
+            call = self.call(feeds, out, state, resident)
             execution = runner.with_arena(call.plan)
             call.attach(execution)
             execution.run()
-            if not call.plan.host_steps and not self.graph.host_inputs:
+            if not (call.plan.host_steps or self.graph.host_inputs or call.has_residents):
                 runner.recent = execution
             return call.finish()
         finally:
             self._idle.append(runner)
 
+    def run_async(
+        self,
+        feeds: Arrays,
+        *,
+        out: Arrays | None = None,
+        state: Arrays | None = None,
+        resident: bool = False,
+    ) -> PendingRun:
+        """Queue a run on a stream of its own. The feeds may be changed as soon as this returns."""
+        call = self.call(feeds, out, state, resident)
+        try:
+            runner = self._idle.pop()
+        except IndexError:
+            runner = self._new_runner()
+        execution = runner.with_arena(call.plan)
+        call.attach(execution)
+        return PendingRun(call, runner, execution, self._idle)
+
     def bind(
-        self, feeds: Arrays, *, out: Arrays | None = None, state: Arrays | None = None
+        self,
+        feeds: Arrays,
+        *,
+        out: Arrays | None = None,
+        state: Arrays | None = None,
+        resident: bool = False,
     ) -> BoundProgram:
         """Fix the arrays once. Each run then reads and writes whatever they hold at that time."""
-        bound = BoundProgram(self.call(feeds, out, state), Runner(self.device))
+        bound = BoundProgram(self.call(feeds, out, state, resident), self._new_runner())
         bound.require_unchanged(self.graph.host_inputs, feeds)
         return bound
 
-    def call(self, feeds: Arrays, out: Arrays | None, state: Arrays | None) -> Call:
+    def call(
+        self, feeds: Arrays, out: Arrays | None, state: Arrays | None, resident: bool = False
+    ) -> Call:
         """The checked arguments of a run, and their plan."""
-        return Call(self.graph, self._plans, feeds, out, state)
+        return Call(self.graph, self._plans, self.memory, feeds, out, state, resident)
 
     def new_state(self, /, **sizes: int) -> dict[str, Tensor]:
-        """Zeroed state. `sizes` gives values to the named sizes in its shapes."""
+        """Zeroed state on the device. `sizes` gives values to the named sizes in its shapes."""
         with blame_call("new_state"):
             shapes = self._shapes(self.states.values(), sizes)
         return {
-            name: Tensor(new_array(shape, desc.dtype, np.zeros))
+            name: zero_tensor(self.memory, TensorDesc(shape, desc.dtype))
             for (name, desc), shape in zip(self.states.items(), shapes, strict=True)
         }
 
@@ -124,7 +171,7 @@ class Program:
 
     def profile(self, feeds: Arrays, *, state: Arrays | None = None) -> list[tuple[str, float]]:
         """Run once, and return each step with its time in seconds."""
-        call, runner = self.call(feeds, None, state), Runner(self.device)
+        call, runner = self.call(feeds, None, state), self._new_runner()
         execution = runner.with_arena(call.plan)
         call.attach(execution)
         seconds = execution.run_timed()
@@ -153,42 +200,12 @@ class Program:
         return f"<Program {self.graph.name} on {self.device.name}: {self.inputs} -> {self.outputs}>"
 
 
-class BoundProgram:
-    """A program with its arrays fixed and an arena of its own, for one thread at a time."""
-
-    def __init__(self, call: Call, runner: Runner) -> None:
-        self.outputs = call.outputs
-        """The arrays that every run writes."""
-        self._fixed: list[tuple[str, Any, Any]] = []
-        self._call, self._runner = call, runner
-        self._execution = runner.with_arena(call.plan)
-        call.own_staging()
-        call.attach(self._execution)
-        self._native, self._step_count = self._execution.native, self._execution.step_count
-        self._is_direct = call.is_direct and not call.plan.host_steps
-
-    def run(self) -> dict[str, Any]:
-        if not self._is_direct:
-            for name, feed, planned_for in self._fixed:
-                if not np.array_equal(feed, planned_for):
-                    raise ArgumentError(f"expected {name!r} to keep its values; bind again")
-            self._call.refresh()
-            self._execution.run()
-            return self._call.finish()
-        if status := _og_execute(self._native, 0, self._step_count):
-            self._execution.check(status)
-        return self.outputs.copy()
-
-    __call__ = run
-
-    def require_unchanged(self, names: Iterable[str], feeds: Arrays) -> None:
-        """Make a run raise if one of these feeds, which the plan depends on, has new values."""
-        self._fixed += [(name, feeds[name], np.array(feeds[name])) for name in names]
-        self._is_direct &= not self._fixed
-
-    def cancel(self) -> None:
-        """From any thread: make the run in progress, or else the next, raise at its next step."""
-        self._native.cancel[0] = True
+def _open_fallback(name: str) -> Device:
+    with blame_call("compile"):
+        host = open_device(name)
+        if not host.host_memory:
+            raise ArgumentError(f"expected a fallback that uses host memory, found {host.name}")
+    return host
 
 
 def _plan(program: LoweredProgram, shapes: Shapes, host_values: Shapes) -> Plan:

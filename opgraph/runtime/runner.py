@@ -8,20 +8,23 @@ from opgraph.errors import OutOfMemoryError
 from opgraph.ir.origin import Blame
 from opgraph.runtime.device import Device, Stream
 from opgraph.runtime.execution import Execution
-from opgraph.runtime.memory import Lease
+from opgraph.runtime.memory import Lease, MemoryManager
 from opgraph.runtime.plan import Plan
+from opgraph.runtime.settings import Settings
+from opgraph.runtime.staging import Staging
 
 CACHED_PLANS = 128
 
 
 class Runner:
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, memory: MemoryManager, settings: Settings) -> None:
         self.stream = Stream(device)
+        staging = Staging(device, memory, settings)
         self.recent: Execution | None = None
         """The last execution, while it is ready to run again as it is."""
         self._arena: Lease | None = None
         self.execution = functools.lru_cache(CACHED_PLANS)(
-            functools.partial(Execution, stream=self.stream)
+            functools.partial(Execution, stream=self.stream, staging=staging, settings=settings)
         )
 
     def with_arena(self, plan: Plan) -> Execution:

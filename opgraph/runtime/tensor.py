@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 
-from opgraph.errors import ArgumentError, DTypeError, OutOfMemoryError
+from opgraph.errors import ArgumentError, DTypeError
 from opgraph.ir import dtypes
-from opgraph.ir.desc import TensorDesc
+from opgraph.ir.desc import TensorDesc, require_shape
+from opgraph.ir.dims import Bindings
 from opgraph.ir.dtypes import Array, DType
-from opgraph.ir.layout import Layout
-from opgraph.runtime._native import ffi
+from opgraph.ir.origin import blame_call
+from opgraph.runtime import abi, dlpack, in_flight
+from opgraph.runtime.arrays import new_array
+from opgraph.runtime.device import Device, Stream, open_device
+from opgraph.runtime.memory import MemoryManager, memory_for
 
 
 class Tensor:
@@ -21,19 +25,21 @@ class Tensor:
 
     __slots__ = ("_array",)
 
-    device = "cpu:0"
-
     def __init__(self, data: Any) -> None:
         self._array = dtypes.as_array(data)
         dtypes.as_dtype(self._array.dtype)
 
     @classmethod
     def from_dlpack(cls, source: Any) -> Tensor:
-        """Share the memory of anything that speaks DLPack."""
+        """Share host memory with anything that speaks DLPack. A Context takes a device's."""
         try:
-            return cls(np.from_dlpack(source))
+            return Tensor(np.from_dlpack(source))
         except (AttributeError, BufferError, RuntimeError, TypeError) as error:
             raise ArgumentError(f"expected a DLPack tensor in host memory: {error}") from error
+
+    @property
+    def device(self) -> str:
+        return "cpu:0"
 
     @property
     def desc(self) -> TensorDesc:
@@ -47,9 +53,37 @@ class Tensor:
     def dtype(self) -> DType:
         return self._array.dtype
 
+    @property
+    def data_ptr(self) -> int:
+        """The address of the first element, on the tensor's device."""
+        return self._array.ctypes.data
+
     def numpy(self) -> Array:
-        """An array on the same memory."""
+        """An array on the same memory, or a copy of a device's."""
         return self._array
+
+    @blame_call("copy_from")
+    def copy_from(self, source: Any) -> None:
+        """Overwrite it with an array or a Tensor of the same shape."""
+        self._overwrite(source)
+
+    @blame_call("to")
+    def to(self, device: str) -> Tensor:
+        """This tensor if it is on `device`, such as "ascend:0", or else a copy there."""
+        target = open_device(device)
+        if target.name == self.device:
+            return self
+        return copy_tensor(memory_for(target, None), self, self.desc)
+
+    def _overwrite(self, source: Any) -> None:
+        if not self._array.flags.writeable:
+            raise ArgumentError("expected a writable tensor, found a read-only one")
+        self._array[...] = self._fitted(source)
+
+    def _fitted(self, source: Any) -> Array:
+        array = dtypes.convert(source.numpy() if isinstance(source, Tensor) else source, self.dtype)
+        require_shape("values", array.shape, self.shape)
+        return array
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
         return np.array(self._array, dtype, copy=copy)
@@ -66,6 +100,91 @@ class Tensor:
         return f"<Tensor {self.desc} on {self.device}>"
 
 
+class DeviceTensor(Tensor):
+    """Dense, in memory that the host cannot address and that `owner` keeps alive."""
+
+    __slots__ = ("_address", "_desc", "_device", "_owner", "_shape")
+
+    def __init__(self, device: Device, desc: TensorDesc, address: int, owner: object) -> None:
+        self._device, self._desc, self._address, self._owner = device, desc, address, owner
+        self._shape = desc.static_shape
+
+    @property
+    def device(self) -> str:
+        return self._device.name
+
+    @property
+    def desc(self) -> TensorDesc:
+        return self._desc
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._desc.dtype
+
+    @property
+    def data_ptr(self) -> int:
+        return self._address
+
+    @property
+    def nbytes(self) -> int:
+        return _byte_count(self._desc)
+
+    @property
+    def place(self) -> Hashable:
+        return self.device, self._address
+
+    def overlaps(self, other: DeviceTensor) -> bool:
+        ends = (self._address + self.nbytes, other._address + other.nbytes)
+        return max(self._address, other._address) < min(ends)
+
+    def numpy(self) -> Array:
+        self._settle(will_write=False)
+        array = new_array(self.shape, self.dtype)
+        self._device.download(self._address, array)
+        return array
+
+    def _overwrite(self, source: Any) -> None:
+        self._settle(will_write=True)
+        is_twin = isinstance(source, DeviceTensor) and source.device == self.device
+        if is_twin and source.desc == self.desc and not self.overlaps(source):
+            source._settle(will_write=False)
+            self._device.copy_within(self._address, source._address, self.nbytes)
+        else:
+            self._device.upload(self._address, self._fitted(source))
+
+    def _settle(self, will_write: bool) -> None:
+        places = frozenset([self.place])
+        in_flight.settle(in_flight.Footprint(places, places if will_write else frozenset()))
+
+    def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError(f"a tensor on {self.device} cannot become an array without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        """No work on it is left queued, so the consumer's stream has nothing to wait for."""
+        wanted, copy = options.get("dl_device"), options.get("copy")
+        if wanted == dlpack.HOST and copy is not False:
+            return Tensor(self.numpy()).__dlpack__(**{**options, "stream": None})
+        own = self.__dlpack_device__()
+        if wanted not in (None, own):
+            raise BufferError(f"expected the DLPack device {own}, found {wanted}")
+        self._settle(will_write=True)
+        shared = copy_tensor(memory_for(self._device, None), self, self.desc) if copy else self
+        return dlpack.export(self._desc, shared.data_ptr, own, shared)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._device.dlpack_device()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """An address means nothing to a copy or to another process, so the values travel."""
+        return Tensor.to, (Tensor(self.numpy()), self.device)
+
+
 @attrs.define
 class VariantPack:
     """An operation's inputs and outputs, in order: Tensors or numpy arrays, all the caller's."""
@@ -74,30 +193,42 @@ class VariantPack:
     out_tensors: Sequence[Any] = attrs.field(factory=list)
 
 
-def new_array(shape: tuple[int, ...], dtype: DType, make: Callable[..., Array] = np.empty) -> Array:
+def empty_tensor(memory: MemoryManager, desc: TensorDesc) -> Tensor:
+    if memory.device.host_memory:
+        return Tensor(new_array(desc.static_shape, desc.dtype))
+    lease = memory.lease(_byte_count(desc))
+    return DeviceTensor(memory.device, desc, lease.address, lease)
+
+
+def copy_tensor(memory: MemoryManager, source: Any, desc: TensorDesc) -> Tensor:
+    tensor = empty_tensor(memory, desc)
+    tensor._overwrite(source)
+    return tensor
+
+
+def zero_tensor(memory: MemoryManager, desc: TensorDesc) -> Tensor:
+    zeros = new_array(desc.static_shape, desc.dtype, np.zeros)  # untouched pages cost nothing
+    return Tensor(zeros) if memory.device.host_memory else copy_tensor(memory, zeros, desc)
+
+
+def borrow_tensor(source: Any, stream: Stream) -> Tensor:
+    """Share the memory of a DLPack tensor on the stream's device, once its producer is done."""
+    device = stream.device
+    if device.host_memory:
+        return Tensor.from_dlpack(source)
+    own = device.dlpack_device()
     try:
-        return make(shape, dtype)
-    except MemoryError as error:
-        raise OutOfMemoryError(f"no host memory for {TensorDesc(shape, dtype)}") from error
+        if (found := tuple(map(int, source.__dlpack_device__()))) != own:
+            raise ArgumentError(f"expected the DLPack device {own}, {device.name}, found {found}")
+        capsule = source.__dlpack__(stream=abi.address_of(stream.native.native) or None)
+    except (AttributeError, BufferError, RuntimeError, TypeError) as error:
+        raise ArgumentError(f"expected a DLPack tensor on {device.name}: {error}") from error
+    borrowed = dlpack.borrow(capsule)
+    if borrowed.address % device.alignment:
+        raise ArgumentError(f"expected a tensor aligned to {device.alignment} bytes; clone it")
+    stream.synchronize()
+    return DeviceTensor(device, borrowed.desc, borrowed.address, borrowed)
 
 
-def byte_range(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> tuple[int, int]:
-    """The first byte that a strided tensor touches and the end, relative to its element 0."""
-    if 0 in shape:
-        return 0, 0
-    reaches = [(size - 1) * stride * itemsize for size, stride in zip(shape, strides, strict=True)]
-    return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + itemsize
-
-
-def array_at(address: int, shape: Sequence[int], strides: Sequence[int], dtype: DType) -> Array:
-    """A window on host memory that someone else keeps alive. Strides count elements."""
-    if 0 in shape:
-        return np.empty(shape, dtype)
-    start, end = byte_range(shape, strides, dtype.itemsize)
-    memory = ffi.buffer(ffi.cast("char *", address + start), end - start)
-    return np.ndarray(shape, dtype, memory, -start, [step * dtype.itemsize for step in strides])
-
-
-def dense_array_at(address: int, desc: TensorDesc) -> Array:
-    strides: Any = Layout.dense(desc.shape).strides
-    return array_at(address, desc.static_shape, strides, desc.dtype)
+def _byte_count(desc: TensorDesc) -> int:
+    return Bindings({}).number(desc.nbytes)

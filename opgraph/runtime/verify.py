@@ -18,6 +18,7 @@ from opgraph.ops.reference import evaluate_graph
 from opgraph.runtime.device import Device
 from opgraph.runtime.memory import MemoryManager
 from opgraph.runtime.program import Arrays, Program
+from opgraph.runtime.settings import Settings
 
 TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 """On the error's norm relative to the reference's. Other dtypes must be equal."""
@@ -27,21 +28,33 @@ class VerifyingProgram(Program):
     """Beside the real program it has one with the same nodes that returns every tensor."""
 
     def __init__(
-        self, graph: Graph, device: Device, memory: MemoryManager | None, skip: Collection[str]
+        self,
+        graph: Graph,
+        device: Device,
+        memory: MemoryManager | None,
+        skip: Collection[str],
+        settings: Settings,
     ) -> None:
-        super().__init__(graph, device, memory, skip)
+        super().__init__(graph, device, memory, skip, settings)
         self._original = graph
         traced = attrs.evolve(graph, aliases={name: name for name in graph.origins})
-        optimized = pipeline.optimize(traced, device.backend, skip)
+        optimized = pipeline.optimize(traced, self._lowered.target, skip)
         self._fused_origins = optimized.origins
         alive = {*self._fused_origins, *optimized.constants}
         self._survivors = {old: new for old, new in optimized.aliases.items() if new in alive}
         exposed = attrs.evolve(optimized, outputs=self._survivors, updates={})
         # Its passes have run already, but for packing.
-        self._probe = Program(exposed, device, memory, {*pipeline.PASSES} - {"pack"} | {*skip})
+        self._probe = Program(
+            exposed, device, memory, {*pipeline.PASSES} - {"pack"} | {*skip}, settings
+        )
 
     def run(
-        self, feeds: Arrays, *, out: Arrays | None = None, state: Arrays | None = None
+        self,
+        feeds: Arrays,
+        *,
+        out: Arrays | None = None,
+        state: Arrays | None = None,
+        resident: bool = False,
     ) -> dict[str, Any]:
         graph, call = self._original, self.call(feeds, None, state)
         given = dict(zip(graph.inputs, map(np.copy, call.read), strict=True))
@@ -51,7 +64,7 @@ class VerifyingProgram(Program):
         for node in graph.nodes:
             for name in filter(found.__contains__, node.outputs):
                 self._compare(name, found[name], expected[name])
-        outputs = super().run(feeds, out=out, state=state)
+        outputs = super().run(feeds, out=out, state=state, resident=resident)
         for results, names in ((outputs, graph.outputs), (state or {}, graph.updates)):
             for name, tensor in names.items():
                 self._compare(tensor, np.asarray(results[name]), expected[tensor])

@@ -9,9 +9,10 @@ from opgraph.compiler.free_list import round_up
 from opgraph.ir.desc import TensorDesc
 from opgraph.ir.dims import Bindings
 from opgraph.ir.dtypes import Array
+from opgraph.runtime.arrays import dense_array_at, new_array
 from opgraph.runtime.backend import Packing
+from opgraph.runtime.device import Device
 from opgraph.runtime.memory import MemoryManager
-from opgraph.runtime.tensor import dense_array_at
 
 _SMALLEST_SHARED_BYTES = 1 << 16
 
@@ -19,7 +20,7 @@ Key = TypeVar("Key")
 
 
 class Weights(Generic[Key]):
-    """One block holds them in order of use. A large unpacked array is used where it lies."""
+    """One block holds them in order of use. The CPU uses a large unpacked array where it lies."""
 
     def __init__(
         self, memory: MemoryManager, arrays: Mapping[Key, tuple[Array, Packing | None]]
@@ -29,7 +30,9 @@ class Weights(Generic[Key]):
         stored: dict[Key, tuple[int, TensorDesc]] = {}
         size = 0
         for key, (array, packing) in arrays.items():
-            is_usable = array.flags.c_contiguous and array.flags.aligned
+            is_usable = (
+                memory.device.host_memory and array.flags.c_contiguous and array.flags.aligned
+            )
             if packing is None and is_usable and array.nbytes >= _SMALLEST_SHARED_BYTES:
                 self.addresses[key] = array.ctypes.data
                 self._shared.append(array)
@@ -44,10 +47,18 @@ class Weights(Generic[Key]):
             return
         self._lease = memory.lease(size)
         for key, (offset, desc) in stored.items():
-            array, packing = arrays[key]
             self.addresses[key] = self._lease.address + offset
-            destination = dense_array_at(self.addresses[key], desc)
-            if packing:
-                packing.pack(array, destination)
-            else:
-                destination[...] = array
+            _store(memory.device, self.addresses[key], desc, *arrays[key])
+
+
+def _store(
+    device: Device, address: int, desc: TensorDesc, array: Array, packing: Packing | None
+) -> None:
+    if packing is None:
+        device.upload(address, array)
+    elif device.host_memory:
+        packing.pack(array, dense_array_at(address, desc))
+    else:
+        packed = new_array(desc.static_shape, desc.dtype)
+        packing.pack(array, packed)
+        device.upload(address, packed)

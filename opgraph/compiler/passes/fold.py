@@ -23,7 +23,8 @@ def fold_constants(graph: Graph, target: Target) -> Graph:
     sizes: dict[str, Array] = {}
 
     def rule(node: Node, builder: GraphBuilder) -> Sequence[str] | None:
-        if not all(name in builder.constants or name in sizes for name in node.inputs):
+        is_known = all(name in builder.constants or name in sizes for name in node.inputs)
+        if not (is_known and node.operation.folds):
             return None
         if sizes.keys().isdisjoint(node.inputs) and not node.operation.is_symbolic:
             return _fold(node, builder)

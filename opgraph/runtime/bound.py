@@ -1,0 +1,69 @@
+"""A program with its arrays fixed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from opgraph.errors import ArgumentError
+from opgraph.runtime._native import lib
+from opgraph.runtime.call import Call
+from opgraph.runtime.pending import PendingRun
+from opgraph.runtime.runner import Runner
+
+_og_execute = lib.og_execute
+
+
+class BoundProgram:
+    """Made by `Program.bind`. It has an arena of its own, and is for one thread at a time."""
+
+    def __init__(self, call: Call, runner: Runner) -> None:
+        self.outputs = call.outputs
+        """The arrays that every run writes."""
+        self._fixed: list[tuple[str, Any, Any]] = []
+        self._call, self._runner = call, runner
+        self._execution = runner.with_arena(call.plan)
+        call.own_staging()
+        call.attach(self._execution)
+        self._native, self._step_count = self._execution.native, self._execution.step_count
+        self._is_direct = call.is_direct and not (call.plan.host_steps or call.has_residents)
+
+    @property
+    def is_captured(self) -> bool:
+        """Whether runs replay one captured graph, instead of launching each kernel."""
+        return bool(self._native.captured)
+
+    def run(self) -> dict[str, Any]:
+        if not self._is_direct:
+            self._prepare()
+            self._execution.run()
+            return self._call.finish()
+        if status := _og_execute(self._native, 0, self._step_count):
+            self._execution.check(status)
+        return self.outputs.copy()
+
+    __call__ = run
+
+    def run_async(self) -> PendingRun:
+        """Queue a run. It must be waited for before the next."""
+        self._prepare()
+        return PendingRun(self._call, self._runner, self._execution)
+
+    def require_unchanged(self, names: Iterable[str], feeds: Mapping[str, Any]) -> None:
+        """Make a run raise if one of these feeds, which the plan depends on, has new values."""
+        self._fixed += [(name, feeds[name], np.array(feeds[name])) for name in names]
+        self._is_direct &= not self._fixed
+
+    def cancel(self) -> None:
+        """From any thread: make the run in progress, or else the next, raise at its next step."""
+        self._native.cancel[0] = True
+
+    def _prepare(self) -> None:
+        if self._native.busy:
+            self._execution.check(lib.OG_BUSY)
+        for name, feed, planned_for in self._fixed:
+            if not np.array_equal(feed, planned_for):
+                raise ArgumentError(f"expected {name!r} to keep its values; bind again")
+        self._call.refresh()

@@ -1,0 +1,71 @@
+"""A run that has been queued."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from typing import Any
+
+from opgraph.errors import OpGraphError
+from opgraph.runtime import abi, in_flight
+from opgraph.runtime.call import Call
+from opgraph.runtime.execution import Execution
+from opgraph.runtime.runner import Runner
+
+_log = logging.getLogger(__name__)
+
+
+class PendingRun:
+    """What `run_async` returns. Dropping it waits too, since the run uses the caller's memory."""
+
+    def __init__(
+        self, call: Call, runner: Runner, execution: Execution, idle: list[Runner] | None = None
+    ) -> None:
+        """The runner, whose arena the run uses, joins `idle` afterwards."""
+        self._run = _QueuedRun(call, runner, execution, [] if idle is None else idle)
+        abi.on_collect(self, self._run.abandon)
+        if call.plan.program.device.host_memory:
+            self._run.finish()  # its kernels read the feeds themselves, which may now change
+
+    def wait(self) -> dict[str, Any]:
+        """The outputs, once they are complete. Any thread may call it, any number of times."""
+        run = self._run
+        run.finish()
+        if run.error:
+            run.is_reported = True
+            raise run.error
+        return run.outputs.copy()
+
+
+class _QueuedRun:
+    def __init__(
+        self, call: Call, runner: Runner, execution: Execution, idle: list[Runner]
+    ) -> None:
+        self.outputs = call.outputs
+        self.error: OpGraphError | None = None
+        self.is_reported = False
+        self._lock = threading.RLock()  # the collector may abandon it in the middle of a finish
+        self._idle = idle
+        self._queued: tuple[Call, Runner, Execution] | None = call, runner, execution
+        execution.start()
+        in_flight.runs[self.finish] = call.footprint
+
+    def finish(self) -> None:
+        with self._lock:
+            queued, self._queued = self._queued, None
+            if queued is None:
+                return
+            call, runner, execution = queued
+            try:
+                execution.wait()
+                call.finish()
+            except OpGraphError as error:
+                self.error = error.with_traceback(None)
+            finally:
+                del in_flight.runs[self.finish]
+                self._idle.append(runner)
+
+    def abandon(self) -> None:
+        self.finish()
+        if self.error and not self.is_reported:
+            _log.error("a run that nobody waited for failed: %s", self.error)
