@@ -18,13 +18,16 @@ Object *keep(std::vector<Owner> &owners, Object *object, const char *creator) {
   return object;
 }
 
-aclTensor *create_tensor(const View &view, Address address) {
+// A result that ends where its storage does is taken to end its buffer too, and on the 910 and 310P
+// kernels then write past it. But it may be one part of a concat, so it declares an element more.
+aclTensor *create_tensor(const View &view, Address address, bool is_written) {
   if (address.shift % view.item_size())
     throw Failure("expected an address that is a multiple of its element's size");
   int64_t offset = address.shift / view.item_size(), reach = offset + 1;
   for (size_t axis = 0; axis < view.shape.size(); axis++)
     reach += (view.shape[axis] - 1) * view.strides[axis];
-  Integers storage = view.is_dense() && !offset ? view.shape : Integers{reach};
+  Integers storage =
+      view.is_dense() && !offset && !is_written ? view.shape : Integers{reach + is_written};
   return aclCreateTensor(view.shape.data(), view.shape.size(), acl_dtype(view.dtype),
                          view.strides.data(), offset, view.format, storage.data(), storage.size(),
                          address.aligned);
@@ -34,8 +37,11 @@ aclTensor *create_tensor(const View &view, Address address) {
 
 Arguments::Arguments(const Call &call, const std::vector<Address> &addresses) : call_(call) {
   for (const auto *views : {&call.inputs, &call.outputs})
-    for (const View &view : *views)
-      keep(tensors_, create_tensor(view, addresses[tensors_.size()]), "aclCreateTensor");
+    for (const View &view : *views) {
+      bool is_written = call.outputs.empty() ? tensors_.empty() : views == &call.outputs;
+      keep(tensors_, create_tensor(view, addresses[tensors_.size()], is_written),
+           "aclCreateTensor");
+    }
 }
 
 aclDataType Arguments::out_dtype() const { return acl_dtype(call_.outputs.at(0).dtype); }

@@ -17,8 +17,9 @@ using Integers = std::vector<int64_t>;
 
 constexpr size_t kMaxRank = 8;
 constexpr int64_t kTensorAlignment = 32; // of the address that aclCreateTensor is given
-constexpr int64_t kBufferAlignment = 64; // these two reproduce what aclrtMalloc reserves
-constexpr int64_t kBufferPadding = 32;
+constexpr int64_t kBufferAlignment = 64; // as from aclrtMalloc
+// aclrtMalloc's 32 bytes, after the spare element that a written tensor declares.
+constexpr int64_t kBufferPadding = 64;
 
 struct View {
   int pointer;    // which of the binding's pointers it looks into
