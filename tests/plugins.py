@@ -18,7 +18,7 @@ class Site:
         self.folder, self.packages, self.variables = folder, folder / "site", variables
 
     def python(self, *arguments, **variables):
-        path = [self.packages, EXAMPLES, os.environ.get("PYTHONPATH")]
+        path = [self.packages, EXAMPLES, Path(__file__).parent, os.environ.get("PYTHONPATH")]
         variables = {
             **os.environ,
             "PYTHONPATH": os.pathsep.join(map(str, filter(None, path))),

@@ -8,9 +8,11 @@ import numpy as np
 import onnxruntime
 import pytest
 from huggingface_hub import hf_hub_download
+from scipy.special import erf
 
 import embed_sentences
 import opgraph as og
+import standin
 from opgraph.cli import main, new_backend
 from plugins import EXAMPLES, Site
 from support import assert_close, noise
@@ -176,3 +178,91 @@ def test_the_cpu_op_refuses_bad_input(quantile, q, x, says):
     imports = "import numpy as np, opgraph as og; from opgraph_quantile import Quantile"
     done = quantile.python("-c", f"{imports}; Quantile({q}).forward([{x}], og.Context())")
     assert re.search(says, done.stderr, re.S)
+
+
+@pytest.fixture(scope="module")
+def aclnn(tmp_path_factory):
+    """The Ascend backend and the GELU plugin, both built against the stand-in SDK."""
+    folder = tmp_path_factory.mktemp("aclnn")
+    library = folder / "ascend.so"
+    site = Site(folder, **standin.environment("ascend"), OPGRAPH_ASCEND_LIBRARY=library)
+    site.output_of("-m", "opgraph", "build-backend", "ascend", "--output", library)
+    return site.install_example("plugin_op_ascend")
+
+
+WATCHED = """
+import gc, standin
+from opgraph_aclnn_gelu import AclnnGelu
+from plugin_op_ascend.run import build
+control = standin.Control(standin.build("ascend"))
+
+def compiled(approximate):
+    model = og.Model()
+    model.output("y", build(approximate)(*(model.input(name, ("n", 5)) for name in "abcd")))
+    return model.compile("ascend", capture=False)
+
+def live():
+    gc.collect()
+    return control.live_handles()
+"""
+GELUS = """
+results = {}
+for approximate, call in ((-1, "aclnnGelu"), (0, "aclnnGeluV2"), (1, "aclnnGeluV2")):
+    before, program = live(), compiled(approximate)
+    outputs = [program.run(feeds, resident=True)["y"]]
+    control.clear_calls()
+    outputs.append(program.run(feeds, resident=True)["y"])  # at another address
+    counts = control.counts()
+    assert counts[call] == 1
+    results["plannings"] = counts[f"{call}GetWorkspaceSize"]
+    results[str(approximate)] = [y.numpy() for y in outputs]
+    del program, outputs
+    assert approximate == -1 or live() == before  # the first also opens the device
+assert control.violations() == []
+"""
+
+
+@pytest.mark.parametrize("refused, plannings", [("", 0), ("all", 1)])
+def test_the_aclnn_op_matches_the_formulas(aclnn, refused, plannings):
+    feeds = {name: noise(40, 5, seed=seed) for seed, name in enumerate("abcd")}
+    switches = {"STANDIN_REFUSE_REPEATABLE": refused, "STANDIN_WORKSPACE_BYTES": 2048}
+    results = aclnn.compute(WATCHED + GELUS, variables=switches, **feeds)
+    x = sum(array.astype(np.float64) for array in feeds.values())
+    exact = x * (1 + erf(x / 2**0.5)) / 2
+    rough = x * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))) / 2
+    for approximate, expected in {"-1": rough, "0": exact, "1": rough}.items():
+        assert_close(results[approximate], [expected, expected])
+    assert results["plannings"] == plannings
+
+
+FAILURES = """
+def use():
+    with og.Context("ascend", capture=False) as context:
+        x = context.tensor(feeds["x"])
+        return [AclnnGelu().forward([x], context) for _ in range(2)]
+
+use()
+before, results = live(), {}
+for call in ("aclCreateTensor", "aclnnGeluGetWorkspaceSize", "aclnnGelu", "aclSetOutputTensorAddr"):
+    for nth in range(1, 9):
+        control.fail_call(nth, call)
+        try:
+            use()
+            assert control.failed_call() is None
+        except og.BackendError as error:
+            results[call] = str(error)
+        control.fail_call(0)
+        assert live() == before and control.violations() == []
+"""
+
+
+def test_the_aclnn_op_reports_each_failed_call_and_leaks_nothing(aclnn):
+    messages = aclnn.compute(WATCHED + FAILURES, x=noise(3))
+    assert len(messages) == 4
+    for call, message in messages.items():
+        assert re.search(f"aclnn_gelu.*{call} returned", str(message), re.S)
+
+
+def test_the_aclnn_ops_script_runs(aclnn):
+    output = aclnn.output_of(EXAMPLES / "plugin_op_ascend/run.py")
+    assert re.search(r"ascend:0.*-0\.0454\d* +0\..*0\.841\d* +8\.", output, re.S)

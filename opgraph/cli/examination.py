@@ -48,13 +48,12 @@ def examine(name: str) -> Iterator[Fact]:
     try:
         kind = backend.backend_class(name)
         yield from ((str(label), str(text)) for label, text in kind.diagnose().items())
-        vendor = kind if issubclass(kind, VendorBackend) else None
         variable = backend.library_variable(name)
         if os.environ.get(variable):
             fix = f"rebuild the library that {variable} names, or unset that"
-        elif vendor:
+        elif issubclass(kind, VendorBackend):
             fix = f"run `opgraph build-backend {name}`"
-            if (verdict := _missing_part(name, vendor, fix)) is not None:
+            if verdict := _missing_part(name, kind, fix):
                 yield from verdict
                 return
         source = f" (from {variable})" if os.environ.get(variable) else ""
@@ -68,18 +67,16 @@ def examine(name: str) -> Iterator[Fact]:
         yield STATUS, BROKEN
 
 
-def _missing_part(name: str, kind: type[VendorBackend], build: str) -> list[Fact] | None:
-    """The verdict where only the SDK, or a build against it, is lacking."""
+def _missing_part(name: str, kind: type[VendorBackend], build: str) -> list[Fact]:
+    """The verdict where only the SDK, or a build against it, is lacking. Otherwise nothing."""
+    if kind.sdk.find():
+        is_built = kind._installed_library().exists()
+        return [] if is_built else [("fix", build), (STATUS, "not usable: not built")]
     try:
-        if kind.sdk.find():
-            kind.library()
-        else:
-            backend.load_backend(name)  # a library that was built elsewhere may need no toolkit
+        backend.load_backend(name)  # a library that is already built may need no toolkit
     except BackendError:
-        if kind.sdk.find():
-            return [("fix", build), (STATUS, "not usable: not built")]
         return [("fix", kind.sdk.fix), (STATUS, "not usable: no SDK")]
-    return None
+    return []
 
 
 def _optional_slots(table: Any) -> str:
