@@ -66,7 +66,7 @@ def test_the_example_backend_runs_minilm_with_no_node_on_the_cpu(acme):
 def test_the_example_backend_says_why_it_declines(acme):
     code = "m = og.Model(); m.output('y', -m.input('x', (2,), 'int8')); m.compile('acme')"
     done = acme.python("-c", f"import opgraph as og; {code}")
-    assert re.search(r"BackendError.*negative.*float64, not in int8", done.stderr, re.S)
+    assert re.search(r"acme:0 cannot run.*negative.*float64, not in int8", done.stderr, re.S)
 
 
 def test_a_new_backend_installs_and_passes_the_conformance_suite(tmp_path):
@@ -170,7 +170,7 @@ def test_the_cpu_ops_script_runs(quantile):
     "q, x, says",
     [
         (2, "np.ones(3, 'f')", "ArgumentError: expected q from 0 to 1, found 2"),
-        (0.5, "np.ones(3)", "BackendError.*quantile.*only float32"),
+        (0.5, "np.ones(3)", "cpu:0 cannot run.*quantile.*only float32"),
         (0.5, "np.ones((3, 0), 'f')", "BackendError.*quantile.*expected rows with elements"),
     ],
 )
