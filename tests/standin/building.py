@@ -48,7 +48,8 @@ def environment(vendor, sdk=None):
 def copy_without(vendor, folder, *symbols):
     """A copy of the SDK whose libraries lack `symbols` (globs), as an older release's would.
 
-    It has a state of its own. Use it in a process that has not loaded the original.
+    It has a state of its own. A backend finds the libraries by name, so it reaches the copy only in
+    a process that has not loaded the original.
     """
     sdk = Path(shutil.copytree(build(vendor), folder, symlinks=True, dirs_exist_ok=True))
     if symbols:

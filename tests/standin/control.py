@@ -22,7 +22,7 @@ SIGNATURES = {
 
 
 class Control:
-    """The stand-in in the folder `sdk`, whose state is shared by all who load it in this process."""
+    """The stand-in in the folder `sdk`, whose state all who load it in this process share."""
 
     def __init__(self, sdk):
         self.library = ctypes.CDLL(str(sdk / LIBRARY))

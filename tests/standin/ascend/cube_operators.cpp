@@ -93,8 +93,8 @@ void convolution(Plan &plan, In self, In weight, In bias, List stride, List padd
   find<IntArray>(output_padding);
   Operand x = plan.input("input", self, FLOATS, {3, 5});
   Operand w = plan.input("weight", weight, only(x.dtype), {x.rank(), x.rank()});
-  std::optional<Operand> b;
-  if (bias) b = plan.input("bias", bias, only(x.dtype), {1, 1});
+  auto b =
+      bias ? std::optional(plan.input("bias", bias, only(x.dtype), {1, 1})) : plan.absent(true);
   int64_t filters = w.shape[0], rank = x.rank() - 2;
   expect(!b || b->shape[0] == filters, "a bias for each of ", filters, " filters");
   expect(

@@ -77,6 +77,7 @@ void run(const Plan &plan, void *workspace) {
 // aclTensor at each launch. A caller cannot tell which it has, so it must satisfy both.
 void check_operands(const Plan &plan) {
   for (const Operand &operand : plan.operands) {
+    if (!operand.handle) continue;
     if (find<Tensor>(operand.handle)->data != operand.data) {
       violate(Error::invalid, text("the address of ", operand.name,
                                    " was changed through another index or executor"));
@@ -133,6 +134,12 @@ Operand Plan::output(const char *parameter, const aclTensor *handle, Types types
   expect(found == shape, "the shape ", shape, " for ", parameter, ", found ", found);
   operands.back().is_input = false;
   return operands.back();
+}
+
+std::nullopt_t Plan::absent(bool is_input) {
+  Tensor empty{{F32, {0}, {1}}, ACL_FORMAT_ND, 0, 0, nullptr};
+  operands.push_back({empty, "NULL", nullptr, operands.size(), is_input, !is_input});
+  return std::nullopt;
 }
 
 aclnnStatus first_phase(const char *function, const char *name, uint64_t *workspace_bytes,

@@ -48,6 +48,8 @@ struct Plan {
   Operand output(const char *parameter, const aclTensor *handle, Types types,
                  const Integers &shape);
   Operand in_place(const char *parameter, const aclTensor *handle, Types types, Ranks ranks = {});
+  // An optional tensor that is NULL, which uses up an index all the same.
+  std::nullopt_t absent(bool is_input);
 };
 
 // Phase 1's ordinary refusal of an argument. It is no violation, since a caller may ask and see.

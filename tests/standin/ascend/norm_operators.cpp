@@ -7,7 +7,7 @@ using Optional = std::optional<Operand>;
 
 Optional optional_input(Plan &plan, const char *name, In handle, Types types,
                         const Integers &shape) {
-  if (!handle) return std::nullopt;
+  if (!handle) return plan.absent(true);
   Operand operand = plan.input(name, handle, types, {1});
   expect(operand.shape == shape, "the shape ", shape, " for ", name, ", found ", operand.shape);
   return operand;
@@ -15,7 +15,7 @@ Optional optional_input(Plan &plan, const char *name, In handle, Types types,
 
 Optional optional_output(Plan &plan, const char *name, Out handle, Types types,
                          const Integers &shape) {
-  return handle ? Optional(plan.output(name, handle, types, shape)) : std::nullopt;
+  return handle ? Optional(plan.output(name, handle, types, shape)) : plan.absent(false);
 }
 
 Array value_or(const Memory &memory, const Optional &operand, double otherwise) {
