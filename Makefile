@@ -1,9 +1,9 @@
 PYTHON ?= python3
 VENV := .venv
-BUILD_INPUTS := setup.py pyproject.toml $(shell find csrc -type f)
+BUILD_INPUTS := setup.py pyproject.toml $(shell find csrc/include csrc/runtime csrc/cpu -type f)
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-backend lint bench clean
 
 demo: $(VENV)/built
 	$(VENV)/bin/python examples/gelu_pipeline.py
@@ -12,6 +12,12 @@ demo: $(VENV)/built
 
 test: $(VENV)/built $(VENV)/extra-test
 	$(VENV)/bin/python -m pytest -n auto $(ARGS)
+
+# Against the real SDK where there is a device, and otherwise against the stand-in.
+test-backend: $(VENV)/built $(VENV)/extra-test
+	$(if $(NAME),,$(error expected a backend, as in: make test-backend NAME=ascend))
+	$(VENV)/bin/python -m pytest -n auto -k $(NAME) $(ARGS)
+	$(VENV)/bin/python tests/backends.py $(NAME) --report build/$(NAME)-report.json
 
 lint: $(VENV)/built $(VENV)/extra-test $(VENV)/extra-lint
 	$(VENV)/bin/ruff check .

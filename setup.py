@@ -3,6 +3,8 @@
 import os
 import platform
 import re
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -41,7 +43,28 @@ CPU_KERNELS = Extension(
 )
 
 
+BUILD_IF_FOUND = """
+import pkgutil, sys
+kind = pkgutil.resolve_name(sys.argv[1])
+if hasattr(kind, "sdk") and kind.sdk.find():
+    print("built", kind.build())
+"""
+
+
 class BuildNative(build_ext):
+    def run(self) -> None:
+        super().run()
+        self.build_vendor_backends()
+
+    def build_vendor_backends(self) -> None:
+        """By the code just built. A broken SDK spoils no install: `opgraph doctor` has the fix."""
+        folders = [".", "backends"] if self.inplace else [self.build_lib]
+        search = os.pathsep.join([*folders, *filter(None, [os.environ.get("PYTHONPATH")])])
+        for entry in self.distribution.entry_points["opgraph.backends"]:
+            command = [sys.executable, "-BP", "-c", BUILD_IF_FOUND, entry.partition("=")[2].strip()]
+            if subprocess.run(command, env={**os.environ, "PYTHONPATH": search}).returncode:
+                self.warn(f"the backend {entry} was not built")
+
     def build_extension(self, extension: Extension) -> None:
         Path(self.build_temp).mkdir(parents=True, exist_ok=True)
         if extension.name == EXECUTOR.name:

@@ -43,6 +43,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--backend", default="cpu", help="compile for this backend (default: cpu)")
     parser.add_argument(
+        "--fallback", choices=["cpu"], help="place the nodes that the backend declines there"
+    )
+    parser.add_argument(
         "--skip",
         action="extend",
         default=[],
@@ -61,7 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     given = dict(options.size)
     model, graph = _load(options.model, dict(options.value), given)
-    program = model.compile(options.backend, skip=options.skip)
+    program = model.compile(options.backend, skip=options.skip, fallback=options.fallback)
     defaults = dict.fromkeys(sorted(_named_sizes(graph) - given.keys()), 1)
     try:
         plan = program.plan(**given, **defaults)

@@ -33,6 +33,10 @@ def write_report(graph: Graph, program: Program, plan: Plan, defaulted: Collecti
             short_name(node.operation) for node in nodes
         ),
         "Fused": _fusions(nodes),
+        "On the host": [(each.node, each.reason) for each in program.placement.moved],
+        "Copies for the host": [
+            (each.tensor, each.desc, f"to the {each.to}") for each in program.placement.copies
+        ],
         "Sizes": sizes,
         "Memory": _memory(program, plan),
     }
@@ -63,14 +67,14 @@ def _memory(program: Program, plan: Plan) -> Rows:
         return format_bytes(sum(plan.bindings.number(desc.nbytes) for desc in descs.values()))
 
     arena = f"{format_bytes(plan.arena_bytes)} (at most {format_bytes(plan.check())} alive at once)"
-    in_numpy = f" ({len(plan.host_steps)} in numpy)" if plan.host_steps else ""
+    on_host = f" ({len(plan.host_steps)} on the host)" if plan.host_steps else ""
     return [
         ("weights", format_bytes(program.weight_bytes)),
         ("arena", arena),
         ("inputs", total(program.inputs)),
         *([("state", total(program.states))] if program.states else []),
         ("outputs", total(program.outputs)),
-        ("steps", f"{len(plan.launches)}{in_numpy}"),
+        ("steps", f"{len(plan.launches)}{on_host}"),
     ]
 
 

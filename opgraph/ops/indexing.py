@@ -35,6 +35,8 @@ class Indexed(Operation):
 
     axis: int = 0
 
+    coarse: ClassVar[bool] = True
+
     def constant_dtype(self, position: int, value: Any, peers: Sequence[DType | None]) -> DType:
         if position == 1:
             if np.size(value):

@@ -1,0 +1,91 @@
+"""Fixtures that give a test a vendor's backend: on a real card if there is one, else a stand-in."""
+
+import fcntl
+import functools
+import gc
+import hashlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+import opgraph as og
+from opgraph.runtime.backend import backend_class, library_variable
+from standin import Control, build, environment
+from standin.building import BUILD, VENDORS
+
+ROOT = Path(__file__).parent.parent
+
+
+def only(*names):
+    """Marks for a test, or for `pytestmark`, that run it on just these backends."""
+    return [
+        pytest.mark.parametrize("vendor", names, indirect=True),
+        pytest.mark.usefixtures("vendor"),
+    ]
+
+
+def build_library(name, variables, label):
+    """The backend's C half against the SDK that `variables` select, built again if it is stale."""
+    kind, output = backend_class(name), BUILD / f"{name}-{label}.so"
+    BUILD.mkdir(parents=True, exist_ok=True)
+    with mock.patch.dict(os.environ, variables), output.with_suffix(".lock").open("a+") as record:
+        fcntl.flock(record, fcntl.LOCK_EX)
+        root = kind.sdk.require()
+        own = Path(sys.modules[kind.__module__].__file__).with_name("csrc")
+        folders = [own.resolve(), Path(og.get_include()).resolve()]
+        sources = [p for folder in folders for p in sorted(folder.rglob("*")) if p.is_file()]
+        digest = hashlib.sha256(repr(kind.compile_command(root, output)).encode())
+        for path in [*sources, root / kind.sdk.marker, *root.glob("sources.sha256")]:
+            digest.update(path.read_bytes())
+        record.seek(0)
+        if not output.exists() or record.read() != digest.hexdigest():
+            kind.build(output)
+            record.truncate(0)
+            record.write(digest.hexdigest())
+    return {**variables, library_variable(name): str(output)}
+
+
+@functools.cache
+def prepare(name):
+    """The variables that select the backend's library, and the stand-in's Control or None."""
+    if backend_class(name).sdk.find():
+        variables = build_library(name, {}, "real")
+        probe = [sys.executable, "-c", f"import opgraph; opgraph.Context({name!r})"]
+        if not subprocess.run(probe, env=os.environ | variables, capture_output=True).returncode:
+            return variables, None
+    return build_library(name, environment(name), "standin"), Control(build(name))
+
+
+@pytest.fixture(params=VENDORS)
+def vendor(request, monkeypatch):
+    """A backend's name. It works here and in subprocesses, and must break no rule of the SDK."""
+    variables, control = prepare(request.param)
+    for variable, value in variables.items():
+        monkeypatch.setenv(variable, value)
+    if control:
+        control.reset()
+    yield request.param
+    if control:
+        control.fail_call(0)
+        gc.collect(1)  # releases are calls too
+        assert control.violations() == []
+
+
+@pytest.fixture
+def standin(vendor):
+    """The Control of `vendor`'s stand-in."""
+    return prepare(vendor)[1] or pytest.skip("it needs the stand-in, and there is a real device")
+
+
+if __name__ == "__main__":
+    # What `make test-backend` runs after the tests: the conformance suite, as an owner would.
+    name, *arguments = sys.argv[1:]
+    variables, control = prepare(name) if name in VENDORS else ({}, None)
+    if control:
+        print(f"{name}: no device was found, so this runs on the stand-in SDK", flush=True)
+    command = [sys.executable, "-m", "opgraph", "check-backend", name, *arguments]
+    sys.exit(subprocess.run(command, env=os.environ | variables).returncode)
