@@ -220,6 +220,13 @@ def test_events_need_their_flags_and_a_sync(acl):
     assert elapsed >= 0
 
 
+def test_a_plain_event_is_not_reused_while_pending(acl):
+    event = acl.new("aclrtCreateEvent")
+    acl.aclrtRecordEvent(event, acl.stream)
+    with violation(acl, "while it is pending"):
+        acl.aclrtRecordEvent(event, acl.stream)
+
+
 def test_a_graph_replays_with_the_addresses_that_it_captured(acl):
     x, y, elsewhere = acl.tensor(X), acl.empty(X), acl.empty(X)
     executor = repeatable(acl, "Neg", x, y)

@@ -63,9 +63,14 @@ UNARY = {
 OF_POSITIVE = {"Log": np.log, "Sqrt": np.sqrt, "Rsqrt": lambda x: x**-0.5, "Acosh": np.acosh}
 ARITHMETIC = {"Mul": np.multiply, "FloorDivide": np.floor_divide, "FmodTensor": np.fmod}
 ORDERING = {
-    **{"Maximum": np.maximum, "Minimum": np.minimum},
-    **{"EqTensor": np.equal, "NeTensor": np.not_equal, "LtTensor": np.less},
-    **{"LeTensor": np.less_equal, "GtTensor": np.greater, "GeTensor": np.greater_equal},
+    "Maximum": np.maximum,
+    "Minimum": np.minimum,
+    "EqTensor": np.equal,
+    "NeTensor": np.not_equal,
+    "LtTensor": np.less,
+    "LeTensor": np.less_equal,
+    "GtTensor": np.greater,
+    "GeTensor": np.greater_equal,
 }
 BITWISE = {
     f"Bitwise{name}Tensor": getattr(np, f"bitwise_{name.lower()}") for name in ["And", "Or", "Xor"]

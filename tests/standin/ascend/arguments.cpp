@@ -61,13 +61,6 @@ aclTensor *aclCreateTensor(const int64_t *shape, uint64_t rank, aclDataType dtyp
   });
 }
 
-aclTensorList *aclCreateTensorList(const aclTensor *const *tensors, uint64_t length) {
-  return create_call<aclTensorList>(__func__, [&] {
-    for (uint64_t i = 0; i < length; i++) find<Tensor>(required(tensors + i));
-    return TensorList{{tensors, tensors + length}};
-  });
-}
-
 aclScalar *aclCreateScalar(void *value, aclDataType dtype) {
   return create_call<aclScalar>(__func__, [&] {
     DType type = dtype_of(dtype);
@@ -92,12 +85,4 @@ aclnnStatus aclDestroyScalar(const aclScalar *scalar) {
 
 aclnnStatus aclDestroyIntArray(const aclIntArray *array) {
   return destroy_call<IntArray>(__func__, array);
-}
-
-aclnnStatus aclDestroyTensorList(const aclTensorList *handle) {
-  auto body = [&] {
-    auto list = destroy<TensorList>(handle);
-    for (const aclTensor *member : list->members) destroy<Tensor>(member);
-  };
-  return aclnn_call(__func__, body, OnInjection::finish);
 }

@@ -1,4 +1,4 @@
-// The objects behind aclTensor, aclTensorList, aclScalar and aclIntArray.
+// The objects behind aclTensor, aclScalar and aclIntArray.
 #pragma once
 
 #include "aclnn/acl_meta.h"
@@ -12,11 +12,6 @@ struct Tensor : Layout {
   aclFormat format;
   int64_t offset, storage; // in elements
   void *data;
-};
-
-struct TensorList {
-  static constexpr const char *kind = "tensor list";
-  std::vector<const aclTensor *> members;
 };
 
 struct Scalar : Array {

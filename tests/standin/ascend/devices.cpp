@@ -59,12 +59,6 @@ const void *default_context(int device) {
   return nullptr;
 }
 
-// For the calls that ask whether there is one, which break no rule.
-const void *probe_context() {
-  if (is_live(Context::kind, current_context)) return current_context;
-  refuse(Error::no_context, "this thread has no context");
-}
-
 void destroy_context(const void *context) {
   remove_handle(context);
   if (current_context == context) current_context = nullptr;
@@ -146,10 +140,6 @@ const char *aclrtGetSocName() {
   return runtime_call(__func__, [] { name = chip(); }) ? nullptr : name.c_str();
 }
 
-aclError aclrtGetVersion(int32_t *major, int32_t *minor, int32_t *patch) {
-  return runtime_call(__func__, [&] { required(major) = required(minor) = required(patch) = 0; });
-}
-
 aclError aclrtGetDeviceCount(uint32_t *count) {
   return runtime_call(__func__, [&] {
     check_initialised();
@@ -164,10 +154,6 @@ aclError aclrtSetDevice(int32_t device) {
     if (!current_context) current_context = create(Context{device, 0});
     find<Context>(current_context)->users++;
   });
-}
-
-aclError aclrtGetDevice(int32_t *device) {
-  return runtime_call(__func__, [&] { required(device) = find<Context>(probe_context())->device; });
 }
 
 aclError aclrtResetDevice(int32_t device) {
@@ -203,8 +189,13 @@ aclError aclrtSetCurrentContext(aclrtContext context) {
   });
 }
 
+// Asking whether there is one breaks no rule.
 aclError aclrtGetCurrentContext(aclrtContext *context) {
-  return runtime_call(__func__, [&] { required(context) = const_cast<void *>(probe_context()); });
+  return runtime_call(__func__, [&] {
+    if (!is_live(Context::kind, current_context))
+      refuse(Error::no_context, "this thread has no context");
+    required(context) = const_cast<void *>(current_context);
+  });
 }
 
 aclError aclrtCreateStream(aclrtStream *stream) {

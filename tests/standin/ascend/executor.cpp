@@ -88,9 +88,8 @@ void check_operands(const Plan &plan) {
   }
 }
 
-enum Counting { INPUTS = 1, OUTPUTS = 2 };
-
-void rebind(aclOpExecutor *executor, int counting, size_t index, const aclTensor *handle,
+// `counts` says whether the index is among the inputs or the outputs.
+void rebind(aclOpExecutor *executor, bool Operand::*counts, size_t index, const aclTensor *handle,
             void *data) {
   auto plan = find<Plan>(executor);
   auto tensor = find<Tensor>(handle);
@@ -98,10 +97,7 @@ void rebind(aclOpExecutor *executor, int counting, size_t index, const aclTensor
   check_aligned(data);
   std::vector<Operand *> counted;
   for (Operand &operand : plan->operands) {
-    if (counting & INPUTS && operand.is_input) counted.push_back(&operand);
-  }
-  for (Operand &operand : plan->operands) {
-    if (counting & OUTPUTS && operand.is_output) counted.push_back(&operand);
+    if (operand.*counts) counted.push_back(&operand);
   }
   if (index >= counted.size() || counted[index]->handle != handle) {
     violate(Error::invalid, text("the tensor is not at index ", index, " of ", plan->name));
@@ -210,25 +206,10 @@ aclnnStatus aclDestroyAclOpExecutor(aclOpExecutor *executor) {
 
 aclnnStatus aclSetInputTensorAddr(aclOpExecutor *executor, size_t index, aclTensor *tensor,
                                   void *data) {
-  return aclnn_call(__func__, [&] { rebind(executor, INPUTS, index, tensor, data); });
+  return aclnn_call(__func__, [&] { rebind(executor, &Operand::is_input, index, tensor, data); });
 }
 
 aclnnStatus aclSetOutputTensorAddr(aclOpExecutor *executor, size_t index, aclTensor *tensor,
                                    void *data) {
-  return aclnn_call(__func__, [&] { rebind(executor, OUTPUTS, index, tensor, data); });
-}
-
-aclnnStatus aclSetTensorAddr(aclOpExecutor *executor, size_t index, aclTensor *tensor, void *data) {
-  return aclnn_call(__func__, [&] { rebind(executor, INPUTS | OUTPUTS, index, tensor, data); });
-}
-
-aclnnStatus aclSetDynamicInputTensorAddr(aclOpExecutor *executor, size_t parameter, size_t member,
-                                         aclTensorList *list, void *data) {
-  return aclnn_call(__func__, [&] {
-    auto members = find<TensorList>(list)->members;
-    if (parameter || find<Plan>(executor)->list != list || member >= members.size()) {
-      violate(Error::invalid, text("no member ", member, " of that list at index ", parameter));
-    }
-    rebind(executor, INPUTS, member, members[member], data);
-  });
+  return aclnn_call(__func__, [&] { rebind(executor, &Operand::is_output, index, tensor, data); });
 }

@@ -37,7 +37,6 @@ struct Plan {
   int device;
   std::vector<Operand> operands = {};
   std::function<void(const Memory &)> kernel = {};
-  const aclTensorList *list = nullptr; // whose members are the first operands
   bool is_elementwise = false; // it needs no scratch space, and an output may be one of its inputs
   bool is_copy = false;        // it is one device-to-device copy, which cannot be repeated
   uint64_t workspace = 0;

@@ -39,19 +39,6 @@ aclError aclrtSynchronizeStream(aclrtStream stream) {
       __func__, [&] { own_stream(stream)->synchronize(); }, OnInjection::finish);
 }
 
-aclError aclrtSynchronizeDevice() {
-  auto body = [] {
-    int device = current_device();
-    std::vector<std::shared_ptr<Stream>> streams;
-    for (const void *handle : handles_of(Stream::kind)) {
-      if (auto stream = find<Stream>(handle); stream->device == device) streams.push_back(stream);
-    }
-    for (auto &stream : streams) stream->advance(stream->end());
-    for (auto &stream : streams) stream->synchronize();
-  };
-  return runtime_call(__func__, body, OnInjection::finish);
-}
-
 aclError aclrtCreateEvent(aclrtEvent *event) {
   return runtime_call(
       __func__, [&] { create_event(event, PLAIN_EVENT | ACL_EVENT_SYNC | ACL_EVENT_TIME_LINE); });

@@ -95,14 +95,3 @@ aclError aclrtMemset(void *target, size_t room, int32_t value, size_t bytes) {
     memset(reach_device(current_device(), target, bytes), value, bytes);
   });
 }
-
-aclError aclrtMemsetAsync(void *target, size_t room, int32_t value, size_t bytes,
-                          aclrtStream handle) {
-  return runtime_call(__func__, [&] {
-    auto stream = own_stream(handle);
-    int device = stream->device;
-    check_room(room, bytes);
-    reach_device(device, target, bytes);
-    stream->enqueue([=] { memset(reach_device(device, target, bytes), value, bytes); });
-  });
-}

@@ -23,8 +23,8 @@ struct Binary {
 // NaN passes through RELU, MAXIMUM and MINIMUM. An integer divided by zero gives GARBAGE, as does
 // a negative power or a shift by less than 0 or by the width or more.
 extern const Unary NEGATIVE, ABSOLUTE, SIGN, RELU, RSQRT, SIGMOID, SILU, GELU_ERF, GELU_TANH;
-extern const Binary ADD, SUBTRACT, MULTIPLY, DIVIDE, TRUNC_DIVIDE, FLOOR_DIVIDE, MODULO, FMOD,
-    POWER, MAXIMUM, MINIMUM, BIT_AND, BIT_OR, BIT_XOR, REPLACE;
+extern const Binary ADD, SUBTRACT, MULTIPLY, DIVIDE, FLOOR_DIVIDE, MODULO, FMOD, POWER, MAXIMUM,
+    MINIMUM, BIT_AND, BIT_OR, BIT_XOR, REPLACE;
 
 // The outcomes for which a comparison is true.
 enum Outcome { LESS = 1, EQUAL = 2, GREATER = 4, UNORDERED = 8 };

@@ -54,8 +54,6 @@ const Binary ADD = both<Binary>([](auto a, auto b) { return a + b; });
 const Binary SUBTRACT = both<Binary>([](auto a, auto b) { return a - b; });
 const Binary MULTIPLY = {[](double a, double b) { return a * b; }, times};
 const Binary DIVIDE = {[](double a, double b) { return a / b; }};
-const Binary TRUNC_DIVIDE = {[](double a, double b) { return std::trunc(a / b); },
-                             [](Whole a, Whole b) { return b ? a / b : GARBAGE; }};
 const Binary FLOOR_DIVIDE = {
     [](double a, double b) { return std::floor(a / b); },
     [](Whole a, Whole b) { return b ? (a - MODULO.integer(a, b)) / b : GARBAGE; }};

@@ -11,7 +11,6 @@ extern "C" {
 aclError aclInit(const char *configuration);
 aclError aclFinalize(void);
 const char *aclGetRecentErrMsg(void);
-aclError aclrtGetVersion(int32_t *major, int32_t *minor, int32_t *patch);
 
 #ifdef __cplusplus
 }

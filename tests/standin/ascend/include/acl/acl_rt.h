@@ -40,9 +40,7 @@ extern "C" {
 
 aclError aclrtGetDeviceCount(uint32_t *count);
 aclError aclrtSetDevice(int32_t device);
-aclError aclrtGetDevice(int32_t *device);
 aclError aclrtResetDevice(int32_t device);
-aclError aclrtSynchronizeDevice(void);
 
 aclError aclrtCreateContext(aclrtContext *context, int32_t device);
 aclError aclrtDestroyContext(aclrtContext context);
@@ -71,8 +69,6 @@ aclError aclrtMemcpy(void *target, size_t room, const void *source, size_t bytes
 aclError aclrtMemcpyAsync(void *target, size_t room, const void *source, size_t bytes,
                           aclrtMemcpyKind kind, aclrtStream stream);
 aclError aclrtMemset(void *target, size_t room, int32_t value, size_t bytes);
-aclError aclrtMemsetAsync(void *target, size_t room, int32_t value, size_t bytes,
-                          aclrtStream stream);
 
 aclError aclmdlRICaptureBegin(aclrtStream stream, aclmdlRICaptureMode mode);
 aclError aclmdlRICaptureEnd(aclrtStream stream, aclmdlRI *graph);

@@ -5,7 +5,6 @@
 
 struct aclOpExecutor;
 struct aclTensor;
-struct aclTensorList;
 struct aclScalar;
 struct aclIntArray;
 
@@ -18,12 +17,10 @@ extern "C" {
 aclTensor *aclCreateTensor(const int64_t *shape, uint64_t rank, aclDataType dtype,
                            const int64_t *strides, int64_t offset, aclFormat format,
                            const int64_t *storage_shape, uint64_t storage_rank, void *data);
-aclTensorList *aclCreateTensorList(const aclTensor *const *tensors, uint64_t count);
 aclScalar *aclCreateScalar(void *value, aclDataType dtype);
 aclIntArray *aclCreateIntArray(const int64_t *values, uint64_t count);
 
 aclnnStatus aclDestroyTensor(const aclTensor *tensor);
-aclnnStatus aclDestroyTensorList(const aclTensorList *list);
 aclnnStatus aclDestroyScalar(const aclScalar *scalar);
 aclnnStatus aclDestroyIntArray(const aclIntArray *array);
 
@@ -33,8 +30,5 @@ aclnnStatus aclSetInputTensorAddr(aclOpExecutor *executor, size_t index, aclTens
                                   void *data);
 aclnnStatus aclSetOutputTensorAddr(aclOpExecutor *executor, size_t index, aclTensor *tensor,
                                    void *data);
-aclnnStatus aclSetTensorAddr(aclOpExecutor *executor, size_t index, aclTensor *tensor, void *data);
-aclnnStatus aclSetDynamicInputTensorAddr(aclOpExecutor *executor, size_t parameter, size_t member,
-                                         aclTensorList *list, void *data);
 }
 #pragma GCC visibility pop
