@@ -111,8 +111,8 @@ class AcmeBackend(og.Backend):
                 attributes["by_element"] = isinstance(
                     operation, ops.GatherElements | ops.ScatterElements
                 )
-                if combines(operation):
-                    attributes["function"] = self.functions[operation.combine]
+                if combiner := combiner_of(operation):
+                    attributes["function"] = self.functions[combiner]
             case ops.Argsort():
                 attributes["descending"] = operation.descending
             case ops.Gelu():
@@ -122,8 +122,11 @@ class AcmeBackend(og.Backend):
         return og.KernelCall(name, attributes)
 
 
-def combines(operation: ops.Operation) -> bool:
-    return isinstance(operation, ops.Scatter) and operation.combine != "replace"
+def combiner_of(operation: ops.Operation) -> str | None:
+    """The function with which a scatter merges its updates, unless it replaces."""
+    if isinstance(operation, ops.Scatter) and operation.combine != "replace":
+        return operation.combine
+    return None
 
 
 def computed_dtypes(operation: ops.Operation, inputs: Sequence[og.TensorDesc]) -> list[np.dtype]:
@@ -131,7 +134,7 @@ def computed_dtypes(operation: ops.Operation, inputs: Sequence[og.TensorDesc]) -
     match operation:
         case ops.Copy() | ops.Bitcast() | ops.Where():
             return []
-        case ops.Gather() | ops.Scatter() if not combines(operation):
+        case ops.Gather() | ops.Scatter() if not combiner_of(operation):
             return [inputs[1].dtype]
         case ops.Cast():
             return [inputs[0].dtype, operation.dtype]
