@@ -368,6 +368,7 @@ def test_storage_must_be_inside_its_allocation(acl):
 
 def test_phase_one_checks_its_arguments(acl):
     image, kernel = np.ones((1, 1, 4, 4), "f4"), np.ones((1, 1, 1, 1), "f4")
+    convolved = [acl.tensor(image, NCHW), kernel, None, [1, 1], [0, 0], [1, 1], 0, [0, 0], 1, image]
     spaced = {"strides": [2], "storage": 16}
     for words, name, arguments in [
         ("dtype for self, found uint8", "Neg", [X.astype("u1")] * 2),
@@ -381,11 +382,9 @@ def test_phase_one_checks_its_arguments(acl):
         ("distinct axes", "Amax", [X, [0, -1], True, X[:1]]),
         ("approximate", "GeluV2", [X, -1, X]),
         ("format 0", "AvgPool2d", [image, [1], [1], [0], False, False, 0, 0, image]),
-        (
-            "format 0 for weight",
-            "Convolution",
-            [acl.tensor(image, NCHW), kernel, None, [1, 1], [0, 0], [1, 1], 0, [0, 0], 1, image, 0],
-        ),
+        ("other than HF32", "AvgPool2d", [image, [1], [1], [0], False, False, 0, 1, image]),
+        ("format 0 for weight", "Convolution", [*convolved, 1]),
+        ("float32 convolution", "Convolution", [*convolved, 0]),
     ]:
         with refusal(acl, words):
             acl.plan(name, *arguments)
@@ -514,6 +513,16 @@ def test_what_is_not_promised_is_unfriendly(acl):
     order = acl.empty(np.zeros(2, "i8"))
     acl.run("Sort", np.ones(2, "i4"), False, 0, False, y, order)
     assert acl.read(order).tolist() == [1, 0]
+    angles = acl.tensor(np.array([1e7, 2e7], "f4"))
+    acl.run("Sin", angles, angles)
+    assert (abs(acl.read(angles)) <= 1).tolist() == [True, False]
+
+
+@pytest.mark.parametrize(("bias_shape", "expected"), [((1,), 1), ((2, 1), 0)])
+def test_addmm_rounds_the_product_unless_the_bias_is_a_row(acl, bias_shape, expected):
+    y, column = acl.empty(np.zeros((2, 1), "f2")), np.array([[2048], [1]], "f2")
+    acl.run("Addmm", np.full(bias_shape, -2048, "f2"), np.ones((2, 2), "f2"), column, 1, 1, y, 0)
+    assert (acl.read(y) == expected).all()
 
 
 # Fault injection

@@ -81,8 +81,12 @@ void biased_product(Plan &plan, In bias, In left, In right, Value beta, Value al
   Operand y = product_output(plan, a, b, out);
   expect(broadcast(c.shape, y.shape) == y.shape, c.shape, " to broadcast to ", y.shape);
   Array of_bias = cast(*find<Scalar>(beta), F32), of_product = cast(*find<Scalar>(alpha), F32);
+  // Only a plain row is added before the product is rounded to its dtype.
+  bool fused = of_bias[0].real == 1 && of_product[0].real == 1 && count(c.shape) == y.shape[1] &&
+               c.shape.back() == y.shape[1];
   plan.kernel = [=, narrow = narrowing(a.dtype, math)](const Memory &memory) {
-    Array result = map(MULTIPLY, matmul(narrow(memory[a]), narrow(memory[b])), of_product);
+    Array result = matmul(narrow(memory[a]), narrow(memory[b]));
+    result = map(MULTIPLY, cast(result, fused ? F32 : y.dtype), of_product);
     memory.put(y, map(ADD, result, map(MULTIPLY, memory[c], of_bias)));
   };
 }
@@ -95,6 +99,8 @@ void convolution(Plan &plan, In self, In weight, In bias, List stride, List padd
   Operand w = plan.input("weight", weight, only(x.dtype), {x.rank(), x.rank()});
   auto b =
       bias ? std::optional(plan.input("bias", bias, only(x.dtype), {1, 1})) : plan.absent(true);
+  expect(x.dtype != F32 || math != KEEP_DTYPE || is_950(),
+         "a cubeMathType that lowers a float32 convolution's precision");
   int64_t filters = w.shape[0], rank = x.rank() - 2;
   expect(!b || b->shape[0] == filters, "a bias for each of ", filters, " filters");
   expect(
@@ -131,6 +137,8 @@ void average_pool(Plan &plan, In self, List size, List stride, List padding, boo
   expect(!divisor, "no divisorOverride, since that is not modelled");
   expect(find<IntArray>(padding)->size() <= 2, "one padding for both ends of an axis");
   Operand x = plan.input("self", self, FLOATS, {3, 4});
+  bool lowers = math == ALLOW_DOWN_PRECISION && x.dtype == F32;
+  expect(math != USE_HF32 && (!lowers || is_older_chip()), "a cubeMathType other than HF32");
   Window window = pooling_window(size, stride, padding);
   for (int axis : {0, 1}) {
     expect(2 * window.before[axis] <= window.size[axis], "padding of at most half the kernel");

@@ -45,6 +45,18 @@ void unary(Plan &plan, Types types, Unary formula, In self, Out out, Ranks ranks
   unary(plan, types, function, self, out, ranks);
 }
 
+void periodic(Plan &plan, double (*function)(double), double limit, In self, Out out) {
+  if (is_older_chip()) limit = 65504;
+  auto limited = [=](Array x) {
+    for (Number &number : x.values) {
+      bool unsure = x.dtype != F64 && std::isfinite(number.real) && std::fabs(number.real) > limit;
+      number.real = unsure ? GARBAGE : function(number.real);
+    }
+    return x;
+  };
+  unary(plan, REALS, limited, self, out);
+}
+
 void binary(Plan &plan, Types types, Binary formula, In self, In other, Out out) {
   pairwise(plan, types, self, other, out,
            [=](const Array &a, const Array &b) { return map(formula, a, b); });

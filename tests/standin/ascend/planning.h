@@ -29,6 +29,8 @@ using List = const aclIntArray *;
 
 void unary(Plan &, Types, std::function<Array(Array)> function, In self, Out, Ranks = {});
 void unary(Plan &, Types, Unary, In self, Out, Ranks = {});
+// Sine and its like, which only float64 computes for angles beyond `limit`.
+void periodic(Plan &, double (*function)(double), double limit, In self, Out);
 void binary(Plan &, Types, Binary, In self, In other, Out);
 void scaled(Plan &, Binary, In self, In other, Value alpha, Out);
 void comparison(Plan &, Types, int outcomes, In self, In other, Out);
