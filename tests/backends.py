@@ -5,6 +5,7 @@ import functools
 import gc
 import hashlib
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -18,6 +19,34 @@ from standin import Control, build, environment
 from standin.building import BUILD, VENDORS
 
 ROOT = Path(__file__).parent.parent
+
+# What each SDK calls the things that the shared runtime's tests count, as patterns.
+CALLS = {
+    "ascend": {
+        "allocate": "aclrtMalloc|aclrtMallocHost",
+        "pin": "aclrtMallocHost",
+        "queued copy": "aclrtMemcpyAsync",
+        "blocking copy": "aclrtMemcpy",
+        "sync": "aclrtSynchronizeStream",
+        "wait for event": "aclrtStreamWaitEvent",
+        "plan": r"aclnn\w+GetWorkspaceSize",
+        "launch": r"aclnn(?!\w+GetWorkspaceSize)\w+",
+        "begin capture": "aclmdlRICaptureBegin",
+        "end capture": "aclmdlRICaptureEnd",
+        "replay": "aclmdlRIExecuteAsync",
+        # A failure of these cannot be reported, or has a documented way around it.
+        "recoverable": r"\w*(Destroy|Free)\w*|aclSetAclOpExecutorRepeatable|aclGetRecentErrMsg",
+    },
+}
+
+
+def is_call(name, kind, call):
+    return bool(re.fullmatch(CALLS[name][kind], call))
+
+
+def count(name, kind):
+    """How many calls of a kind the stand-in has seen since they were last cleared."""
+    return sum(is_call(name, kind, call) for call in prepare(name)[1].calls())
 
 
 def only(*names):

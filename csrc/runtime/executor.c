@@ -159,6 +159,7 @@ static int queue(og_execution *execution, int32_t begin, int32_t end) {
 static int finish(og_execution *execution, int status) {
   int waited = status == OG_WAIT_FAILED ? status : wait_for_steps(execution);
   if (status == OG_OK || waited == OG_WAIT_FAILED) status = waited;
+  if (status == OG_WAIT_FAILED) drop_capture(execution); /* it may not have survived the fault */
   if (status || !execution->staging.host || execution->launched < execution->step_count)
     return status;
   return staging_unpack(execution);

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 import threading
 from typing import Any
@@ -33,7 +34,7 @@ class PendingRun:
         run.finish()
         if run.error:
             run.is_reported = True
-            raise run.error
+            raise copy.copy(run.error)
         return run.outputs.copy()
 
 
@@ -43,6 +44,7 @@ class _QueuedRun:
     ) -> None:
         self.outputs = call.outputs
         self.error: OpGraphError | None = None
+        """Only copies are raised: a traceback here would keep the PendingRun alive for good."""
         self.is_reported = False
         self._lock = threading.RLock()  # the collector may abandon it in the middle of a finish
         self._idle = idle
@@ -60,7 +62,7 @@ class _QueuedRun:
                 execution.wait()
                 call.finish()
             except OpGraphError as error:
-                self.error = error.with_traceback(None)
+                self.error = copy.copy(error)
             finally:
                 del in_flight.runs[self.finish]
                 self._idle.append(runner)
