@@ -144,11 +144,8 @@ def _attributes(operation: og.Operation, inputs: Sequence[og.TensorDesc]) -> dic
             fixed = {"groups": operation.groups, "output_padding": [0] * len(slides)}
             return {**_window(slides), **fixed, "bias_axis": 1}
         case ops.Pool():
-            counting = {
-                "counts_padding": operation.kind != "mean",
-                "divisor": operation.kind == "sum",
-            }
-            return {**_window(operation.slides(x.shape)), **counting}
+            counts_padding = operation.kind == "padded_mean"
+            return {**_window(operation.slides(x.shape)), "counts_padding": counts_padding}
     return {}
 
 

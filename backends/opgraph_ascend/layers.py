@@ -56,6 +56,7 @@ def fits(toolkit: Toolkit, operation: og.Operation, inputs: Sequence[og.TensorDe
         case ops.Pool():
             return (
                 x.rank == 4
+                and operation.kind != "sum"
                 and not operation.ceil_mode
                 and all(
                     _is_small(slide)
@@ -162,3 +163,11 @@ def limit_gate(operation: ops.SwiGlu, x: Value) -> Value:
     floors = ops.concat(ops.full(x, half, floor, x.dtype) for floor in (GATE_FLOOR, -math.inf))
     result: Value = direct(operation)(ops.maximum(x, floors))
     return result
+
+
+def log_softmax(operation: ops.LogSoftmax, x: Value) -> Value:
+    """aclnn's formula loses a result close to 0, so that one is found from the rest of its row."""
+    result: Value = direct(operation)(x)
+    is_top = result > -0.5  # a probability above one half, of which a row has at most one
+    rest = ops.where(is_top, 0, ops.exp(result)).sum(operation.axis, keepdims=True)
+    return ops.where(is_top, ops.log1p(-rest), result)

@@ -106,6 +106,8 @@ def _correction(operation: og.Operation, inputs: Sequence[og.TensorDesc]) -> Rem
             return indexing.scatter_correction(operation, inputs)
         case ops.SwiGlu():
             return layers.limit_gate
+        case ops.LogSoftmax():
+            return layers.log_softmax
         case ops.RmsNorm():
             return layers.rms_norm
         case ops.Sign() if not is_float:

@@ -77,7 +77,7 @@ _OPERATORS: dict[str, tuple[Set[str], str]] = {
     "LeftShift": (_WORDS, "910 310P"),
     "Log": (_FLOATS, "910 310P"),
     "Log1p": (_FLOATS, ""),
-    "LogSoftmax": (_FLOATS, ""),
+    "LogSoftmax": ({"float32", "float64"}, ""),
     "LtTensor": (_COMMON, "310P"),
     "Matmul": (_NARROW, ""),
     "MaxPool": ({"float16", "float32"}, "910 310P"),

@@ -100,7 +100,7 @@ const Operator kRows[] = {
         a.array("padding"), a.array("dilation"), /*transposed=*/false, a.array("output_padding"),
         a.integer("groups"), a.out(), a.cube_math_type()),
     ROW(AvgPool2d, a.in(0), a.array("size"), a.array("stride"), a.array("padding"),
-        /*ceilMode=*/false, a.integer("counts_padding"), a.integer("divisor"), /*cubeMathType=*/0,
+        /*ceilMode=*/false, a.integer("counts_padding"), /*divisorOverride=*/0, /*cubeMathType=*/0,
         a.out()),
 #if __has_include(<aclnnop/aclnn_cumprod.h>)
     ROW(Cumprod, a.in(0), a.scalar("axis", OG_INT32), a.out_dtype(), a.out()),
