@@ -67,7 +67,7 @@ COARSE = {
         X,
         ops.log_softmax,
         special.log_softmax(X, -1),
-        "LogSoftmax GtTensor SWhere Exp ReduceSum Neg Log1p",
+        "LogSoftmax LtTensor SWhere Exp ReduceSum Neg Log1p",
     ),
     "layer_norm": (
         X,

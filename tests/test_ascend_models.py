@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from safetensors.numpy import load_file
 from scipy import special
 
-import embed_sentences
 import backends
+import embed_sentences
 import opgraph as og
 from opgraph import ops
 from random_graphs import random_graphs

@@ -64,7 +64,7 @@ def _integer_power(_: og.Operation, base: Value, exponent: Value) -> Value:
     result = ops.where((bits & 1) != 0, square, 1)
     for bit in range(1, width - is_signed):
         square = square * square
-        is_set = bits < 0 if bit in (31, 63) and bit == width - 1 else (bits & 2**bit) != 0
+        is_set = bits < 0 if bit == 8 * bits.dtype.itemsize - 1 else (bits & 2**bit) != 0
         result = ops.where(is_set, result * square, result)
     result = result.astype(dtype)
     return ops.where((exponent < 0) & (abs(base) != 1), 0, result) if is_signed else result

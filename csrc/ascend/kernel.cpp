@@ -89,14 +89,17 @@ std::vector<Address> addresses_of(const Call &call, void *const *pointers) {
   return addresses;
 }
 
-// Before any address is known. An offset can change aclnn's plan, so each tensor is tried with one.
+// No address is known yet. The first phase reads through none, but it skips a copy between equal
+// ones, so each tensor gets a made-up address of its own. An offset can change the plan too.
 uint64_t workspace_needed(const Call &call, bool may_be_unaligned) {
   size_t count = call.inputs.size() + call.outputs.size();
   uint64_t most = 0;
   for (unsigned shifted = 0; shifted < (may_be_unaligned ? 1u << count : 1u); shifted++) {
-    std::vector<Address> addresses(count, {nullptr, 0});
-    for (size_t i = 0; i < count; i++)
-      if (shifted >> i & 1) addresses[i].shift = kTensorAlignment - call.inputs[0].item_size();
+    std::vector<Address> addresses;
+    for (size_t i = 0; i < count; i++) {
+      int64_t shift = shifted >> i & 1 ? kTensorAlignment - call.inputs[0].item_size() : 0;
+      addresses.push_back({reinterpret_cast<void *>(uintptr_t(i + 1) << 40), shift});
+    }
     Executor trial(call, addresses);
     trial.make_repeatable(); // destroying an executor is documented only for those
     most = std::max(most, trial.workspace_bytes);
