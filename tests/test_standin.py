@@ -423,6 +423,11 @@ def test_repeatable_can_be_refused(acl):
     repeatable(acl, "Sin", X, X)
     with refusal(acl, "cannot be repeated", 561000):
         repeatable(acl, "Sinh", X, X)
+    part = acl.view(acl.malloc(64), X, storage=16)
+    repeatable(acl, "Neg", X, part)
+    acl.control.set(chip="Ascend910A")
+    with refusal(acl, "cannot be repeated", 561000):
+        repeatable(acl, "Neg", X, part)
 
 
 def test_addresses_stay_until_they_are_set(acl):

@@ -19,6 +19,19 @@ bool repeats_an_element(const Tensor &tensor) {
   return count(tensor.shape) > tensor.span();
 }
 
+bool ends_its_storage(const Tensor &tensor) {
+  return tensor.is_dense() && tensor.offset + tensor.span() == tensor.storage;
+}
+
+// Older chips write whole blocks. So a dense result that has neighbours is copied into place.
+bool holds_a_copy(const Plan &plan) {
+  for (const Operand &operand : plan.operands) {
+    bool has_neighbours = operand.is_output && operand.is_dense() && !ends_its_storage(operand);
+    if (has_neighbours && is_older_chip()) return true;
+  }
+  return plan.is_copy;
+}
+
 uint64_t workspace_for(const Plan &plan) {
   uint64_t bytes = plan.is_elementwise ? 0 : 1024;
   for (const Operand &operand : plan.operands) {
@@ -64,10 +77,9 @@ void run(const Plan &plan, void *workspace) {
   scribble();
   plan.kernel(memory);
   scribble();
-  // The padding is the kernel's to use. Where a view is only part of its storage, the caller may
-  // not have declared all of that, so its neighbours are spared.
+  // The padding is the kernel's to use, when its result reaches that far.
   for (const Operand &operand : plan.operands) {
-    if (!operand.is_output || !operand.span() || count(operand.shape) != operand.storage) continue;
+    if (!operand.is_output || !operand.span() || !ends_its_storage(operand)) continue;
     size_t bytes = storage_bytes(operand);
     memset(reach_storage(plan.device, operand) + bytes, POISON, padding_after(bytes));
   }
@@ -192,7 +204,7 @@ aclnnStatus aclSetAclOpExecutorRepeatable(aclOpExecutor *executor) {
     if (executor != just_planned) {
       violate(Error::invalid, "it must directly follow the executor's first phase, on its thread");
     }
-    if (plan->is_copy || is_refused_by_switch(plan->name)) {
+    if (holds_a_copy(*plan) || is_refused_by_switch(plan->name)) {
       refuse(Error::unsupported, "this plan of " + plan->name + " cannot be repeated");
     }
     plan->repeatable = true;
