@@ -9,9 +9,9 @@ from opgraph.compiler.free_list import round_up
 from opgraph.ir.desc import TensorDesc
 from opgraph.ir.dims import Bindings
 from opgraph.ir.dtypes import Array
-from opgraph.runtime.device_tensor import DeviceTensor
+from opgraph.runtime.arrays import dense_array_at
 from opgraph.runtime.memory import Lease, MemoryManager
-from opgraph.runtime.tensor import Tensor, dense_array_at
+from opgraph.runtime.tensor import DeviceTensor, Tensor
 from opgraph.testing.report import require
 
 POISONS = (0xFF, 0x5A)

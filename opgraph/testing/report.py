@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import textwrap
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import attrs
@@ -16,7 +16,7 @@ from opgraph.ir import dtypes
 Status = Literal["passed", "declined", "not offered", "failed", "crashed"]
 
 _WIDTH = 100
-_MOST_FAILURES_SHOWN = 25
+_MOST_SHOWN, _MOST_ALIKE = 30, 3
 _LEGEND = "+ passed   ~ partly declined   - declined   F failed   . no such case"
 
 
@@ -31,6 +31,17 @@ class NotOfferedError(Exception):
 def require(condition: object, message: str) -> None:
     if not condition:
         raise CheckFailedError(message)
+
+
+def require_error(what: str, kind: type[Exception], action: Callable[[], object]) -> str:
+    """The text of the error that `action` must raise."""
+    try:
+        action()
+    except kind as error:
+        return str(error)
+    except Exception as error:
+        raise CheckFailedError(f"{what}: expected {kind.__name__}, found {error!r}") from None
+    raise CheckFailedError(f"{what}: expected {kind.__name__}, found no error")
 
 
 @contextlib.contextmanager
@@ -100,7 +111,7 @@ class Report:
 
     def _behaviour(self) -> Iterator[str]:
         checks = (result for result in self.results if result.name.count("/") == 1)
-        for topic, results in itertools.groupby(checks, lambda result: result.name.split("/")[0]):
+        for topic, results in itertools.groupby(checks, _topic):
             by_status = defaultdict(list)
             for result in results:
                 by_status[result.status].append(result.name.split("/")[1])
@@ -108,20 +119,20 @@ class Report:
             yield from _wrapped(f"{topic:<9}", text)
 
     def _failures(self) -> Iterator[str]:
-        """One broken kernel fails many cases, so each operation's first come before any second."""
-        seen: Counter[str] = Counter()
-
-        def rank(result: Result) -> int:
-            seen.update([topic := result.name.split("/")[0]])
-            return seen[topic]
-
+        """One broken kernel fails many cases alike, so an operation shows only its first few."""
         failures = self.failures
-        shown = sorted(failures, key=rank)[:_MOST_FAILURES_SHOWN]
-        for result in sorted(shown, key=failures.index):
+        groups = itertools.groupby(failures, _topic)
+        firsts = (result for _, group in groups for result in itertools.islice(group, _MOST_ALIKE))
+        shown = list(itertools.islice(firsts, _MOST_SHOWN))
+        for result in shown:
             yield f"FAILED {result.name}"
             yield from _wrapped("  ", result.detail)
         if len(failures) > len(shown):
             yield f"and {len(failures) - len(shown)} more"
+
+
+def _topic(result: Result) -> str:
+    return result.name.partition("/")[0]
 
 
 def _abbreviated(dtype: str) -> str:

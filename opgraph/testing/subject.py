@@ -15,6 +15,7 @@ from opgraph.runtime._native import lib
 from opgraph.runtime.context import Context
 from opgraph.runtime.program import Program
 from opgraph.testing.guards import GuardedMemory
+from opgraph.testing.report import NotOfferedError
 
 OPTIONAL_SLOTS = {"pinned": "allocate_pinned", "events": "create_event", "capture": "begin_capture"}
 
@@ -24,11 +25,16 @@ class Subject:
         if options.get("fallback"):
             raise ArgumentError("expected no fallback: a node that ran elsewhere proves nothing")
         self.options = dict(options)
-        self.device = Context(backend, **options).device
+        context = Context(backend, **options)
+        self.device, self.tensor = context.device, context.tensor
         self.guarded = GuardedMemory(self.device.name)
 
     def compile(self, model: Model, **options: Any) -> Program:
         return model.compile(self.device.name, **self.options | options)
+
+    def need(self, feature: str) -> None:
+        if not self.device.offers(OPTIONAL_SLOTS[feature]):
+            raise NotOfferedError(f"the slot {OPTIONAL_SLOTS[feature]} is absent")
 
     def describe(self) -> dict[str, Any]:
         """What a report says about the machine."""

@@ -7,10 +7,12 @@ import fnmatch
 import functools
 import io
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from opgraph.errors import ArgumentError, UnsupportedError
+from opgraph.testing.behaviour import behaviour_checks
 from opgraph.testing.journal import Journal
 from opgraph.testing.operations import check_case
 from opgraph.testing.report import CheckFailedError, NotOfferedError, Report, Result
@@ -18,6 +20,9 @@ from opgraph.testing.subject import Subject
 from opgraph.testing.table import ROWS
 
 Check = Callable[[Subject], None]
+
+_LOCATION = re.compile(r"(?<=\)) at .+?:\d+")
+"""Where a node was made, which here is only the line that called the suite."""
 
 
 def check_backend(
@@ -54,6 +59,7 @@ def _all_checks() -> Iterator[tuple[str, Check]]:
     for row in ROWS:
         for case in row.cases():
             yield case.name, functools.partial(check_case, case)
+    yield from behaviour_checks()
 
 
 def _selected(patterns: list[str]) -> dict[str, Check]:
@@ -80,5 +86,5 @@ def _outcome(name: str, check: Check, subject: Subject) -> Result:
     except CheckFailedError as error:
         return Result(name, "failed", str(error))
     except Exception as error:  # a backend's Python half can raise anything
-        return Result(name, "failed", f"{type(error).__name__}: {error}")
+        return Result(name, "failed", f"{type(error).__name__}: {_LOCATION.sub('', str(error))}")
     return Result(name, "passed")
