@@ -13,6 +13,7 @@ from scipy.special import erf
 import embed_sentences
 import opgraph as og
 import standin
+from backends import build_library
 from opgraph.cli import main, new_backend
 from plugins import EXAMPLES, Site
 from support import assert_close, noise
@@ -183,11 +184,8 @@ def test_the_cpu_op_refuses_bad_input(quantile, q, x, says):
 @pytest.fixture(scope="module")
 def aclnn(tmp_path_factory):
     """The Ascend backend and the GELU plugin, both built against the stand-in SDK."""
-    folder = tmp_path_factory.mktemp("aclnn")
-    library = folder / "ascend.so"
-    site = Site(folder, **standin.environment("ascend"), OPGRAPH_ASCEND_LIBRARY=library)
-    site.output_of("-m", "opgraph", "build-backend", "ascend", "--output", library)
-    return site.install_example("plugin_op_ascend")
+    variables = build_library("ascend", standin.environment("ascend"), "standin")
+    return Site(tmp_path_factory.mktemp("aclnn"), **variables).install_example("plugin_op_ascend")
 
 
 WATCHED = """
