@@ -92,35 +92,33 @@ static void matmul(const work_item *item) {
   store(at(item, 2), is_float(row.dtype) ? real(reals) : integer(integers));
 }
 
-/* The element of the data that this item's index picks. A kernel cannot return an error once it is
- * queued, so a bad index goes into the fault word, which the runtime reads after the sync. */
-static bool pick(const work_item *item, cell *picked) {
-  const primitive *kernel = item->kernel;
-  const og_desc *data = &kernel->descs[0];
-  const int axis = kernel->axis, added = kernel->grid.rank - data->rank;
-  const cell held = kernel->by_element ? at(item, 1) : locate(item, 1, item->position + axis);
-  const int64_t index = load(held).integer, size = data->shape[axis];
-  if (index < -size || index >= size) {
-    if (item->fault->code == OG_NO_FAULT)
-      *item->fault = (og_fault){OG_INDEX_OUT_OF_RANGE, item->step, index, size};
-    return false;
-  }
-  int64_t position[OG_MAX_RANK];
-  for (int i = 0; i < data->rank; i++) position[i] = item->position[i > axis ? i + added : i];
-  position[axis] = index < 0 ? index + size : index;
-  *picked = locate(item, 0, position);
-  return true;
+static int64_t index_at(const work_item *item) {
+  if (item->kernel->by_element) return load(at(item, 1)).integer;
+  return load(locate(item, 1, item->position + item->kernel->axis)).integer;
 }
 
-static void gather(const work_item *item) {
-  cell source;
-  if (pick(item, &source)) move(at(item, 2), source);
+/* Queued work cannot return an error. It writes the fault word, which is read after the sync. */
+static void check_index(const work_item *item) {
+  const int64_t index = index_at(item), size = item->kernel->descs[0].shape[item->kernel->axis];
+  if (index < -size || index >= size)
+    *item->fault = (og_fault){OG_INDEX_OUT_OF_RANGE, item->step, index, size};
 }
+
+/* The element of the data that this item's index picks. */
+static cell pick(const work_item *item) {
+  const og_desc *data = &item->kernel->descs[0];
+  const int axis = item->kernel->axis, added = item->kernel->grid.rank - data->rank;
+  int64_t position[OG_MAX_RANK], index = index_at(item);
+  for (int i = 0; i < data->rank; i++) position[i] = item->position[i > axis ? i + added : i];
+  position[axis] = index < 0 ? index + data->shape[axis] : index;
+  return locate(item, 0, position);
+}
+
+static void gather(const work_item *item) { move(at(item, 2), pick(item)); }
 
 /* The output is the data's own memory. Items must run in order: the last duplicate index wins. */
 static void scatter(const work_item *item) {
-  cell target, update = at(item, 2);
-  if (!pick(item, &target)) return;
+  const cell target = pick(item), update = at(item, 2);
   if (item->kernel->function == NO_FUNCTION) move(target, update);
   else store(target, apply(item->kernel->function, load(target), load(update)));
 }
@@ -150,15 +148,21 @@ static void sort(const work_item *item) {
     store(along(indices, i), integer(entries[i].index));
 }
 
-/* VENDOR: queue the grid on stream->native, and return without waiting. */
-static og_status launch(const og_kernel *base, void *binding, og_stream *stream, int32_t step) {
-  work_item item = {(const primitive *)base, binding, stream->fault, step, {0}};
+/* VENDOR: queue this on stream->native. Nothing runs after a fault, so the first one stays. */
+static void run_grid(void (*body)(const work_item *), work_item item) {
   const og_desc *grid = &item.kernel->grid;
-  for (int64_t left = og_element_count(grid); left > 0; left--) {
-    item.kernel->body(&item);
+  for (int64_t left = og_element_count(grid); left > 0 && item.fault->code == OG_NO_FAULT; left--) {
+    body(&item);
     for (int axis = grid->rank - 1; axis >= 0 && ++item.position[axis] == grid->shape[axis]; axis--)
       item.position[axis] = 0;
   }
+}
+
+static og_status launch(const og_kernel *base, void *binding, og_stream *stream, int32_t step) {
+  const work_item first = {(const primitive *)base, binding, stream->fault, step, {0}};
+  /* All indices come first, so that a bad one leaves the caller's state as it was. */
+  if (first.kernel->body == gather || first.kernel->body == scatter) run_grid(check_index, first);
+  run_grid(first.kernel->body, first);
   return OG_OK;
 }
 
