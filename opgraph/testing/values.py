@@ -29,7 +29,8 @@ Operand: TypeAlias = "Array | Random | Sizes"
 
 
 def float_limits(dtype: DType) -> Any:
-    return ml_dtypes.finfo(dtype)
+    finfo: Any = ml_dtypes.finfo  # numpy's knows no bfloat16
+    return finfo(dtype)
 
 
 def noise(generator: np.random.Generator, shape: Sizes, dtype: DType) -> Array:

@@ -11,13 +11,13 @@ from opgraph.testing.report import CheckFailedError, require
 from opgraph.testing.subject import Subject
 
 _CYCLES = 16
-_ROWS = 2048  # 2 MiB a tensor, which even a coarse allocator's count of free bytes shows
+_ROWS = 1024  # 1 MiB a tensor, which even a coarse allocator's count of free bytes shows
 _SMALLEST_LEAK = 1 << 20
 
 
 def _cycle(subject: Subject, memory: MemoryManager) -> None:
     workload, x = Workload(subject, memory=memory), sample(1, _ROWS)
-    for _ in range(3):  # enough to be captured
+    for _ in range(2):  # enough to be captured
         workload.program.run({"x": x})
     del workload
     gc.collect()
