@@ -69,7 +69,7 @@ def _by_dtype(
         pair = {dtype, operation.dtype.name}
         if not pair <= dtypes:
             return Obstacle(f"{toolkit.chip} has no bfloat16; use float16 or float32")
-        if toolkit.family == "310P" and pair == {"int64", "float32"}:
+        if toolkit.is_first_generation and pair == {"int64", "float32"}:
             return Obstacle(f"{toolkit.chip} converts between int64 and float32 only in 32 bits")
     if dtype not in dtypes:
         reason = f"aclnn{name} is used only for {', '.join(sorted(dtypes))}, not for {dtype}"

@@ -60,7 +60,10 @@ def _ordered_as_signed(operation: Any, *inputs: og.Value) -> og.Value:
 def saturate(operation: ops.Cast, x: og.Value) -> og.Value:
     """aclnnCast makes NaN 0, but says nothing of floats beyond the integer's range."""
     dtype, limits = operation.dtype, np.iinfo(operation.dtype)
-    x = x if x.dtype.itemsize >= 4 else x.astype("float32")
+    if x.dtype.itemsize < 4:
+        return x.astype("float32").astype(dtype)
+    if dtype.name == "uint32":
+        return ops.clip(x.astype("int64"), 0, limits.max).astype(dtype)
     if dtype.name == "uint64":
         is_high = x >= 2.0**63
         low = ops.where(is_high, x - 2.0**63, ops.maximum(x, 0)).astype("int64")
@@ -68,7 +71,7 @@ def saturate(operation: ops.Cast, x: og.Value) -> og.Value:
     top = x.dtype.type(limits.max)
     if int(top) > limits.max:
         top = np.nextafter(top, x.dtype.type(0))
-    carrier = ops.Cast("int32" if np.can_cast(dtype, "int32") else "int64")
+    carrier = ops.Cast("int64" if dtype.itemsize == 8 else "int32")
     result: og.Value = direct(carrier)(ops.clip(x, float(limits.min), top))
     if int(top) < limits.max:
         result = ops.where(x > top, limits.max, result)
