@@ -19,10 +19,9 @@ from opgraph.ir.graph import Graph, as_names
 from opgraph.ir.origin import Blame, Origin, blame_call, user_location
 from opgraph.ops.builder import GraphBuilder
 from opgraph.ops.views import expect_shape
-from opgraph.runtime.device import open_device
 from opgraph.runtime.memory import MemoryManager
 from opgraph.runtime.program import Program
-from opgraph.runtime.settings import split_settings
+from opgraph.runtime.settings import open_with_settings
 from opgraph.runtime.verify import VerifyingProgram
 
 _MOST_NODES_DRAWN = 500
@@ -143,8 +142,7 @@ class Model:
             graph = attrs.evolve(self.graph, outputs=self._outputs | kept)
             if not graph.results:
                 raise GraphError(f"expected {self.name!r} to have an output; call model.output()")
-            settings, options = split_settings(options)
-            device = open_device(backend, threads=threads, **options)
+            device, settings = open_with_settings(backend, {"threads": threads, **options})
             skipped = skipped_passes(skip, optimize)
         return (VerifyingProgram if verify else Program)(graph, device, memory, skipped, settings)
 

@@ -4,6 +4,7 @@ import fcntl
 import functools
 import gc
 import hashlib
+import importlib
 import os
 import re
 import subprocess
@@ -13,35 +14,15 @@ from unittest import mock
 
 import pytest
 
-import opgraph as og
 from opgraph.runtime.backend import backend_class, library_variable
 from standin import Control, build, environment
 from standin.building import BUILD, VENDORS
 
 ROOT = Path(__file__).parent.parent
 
-# What each SDK calls the things that the shared runtime's tests count, as patterns.
-CALLS = {
-    "ascend": {
-        "allocate": "aclrtMalloc|aclrtMallocHost",
-        "pin": "aclrtMallocHost",
-        "queued copy": "aclrtMemcpyAsync",
-        "blocking copy": "aclrtMemcpy",
-        "sync": "aclrtSynchronizeStream",
-        "wait for event": "aclrtStreamWaitEvent",
-        "plan": r"aclnn\w+GetWorkspaceSize",
-        "launch": r"aclnn(?!\w+GetWorkspaceSize)\w+",
-        "begin capture": "aclmdlRICaptureBegin",
-        "end capture": "aclmdlRICaptureEnd",
-        "replay": "aclmdlRIExecuteAsync",
-        # A failure of these cannot be reported, or has a documented way around it.
-        "recoverable": r"\w*(Destroy|Free)\w*|aclSetAclOpExecutorRepeatable|aclGetRecentErrMsg",
-    },
-}
-
 
 def is_call(name, kind, call):
-    return bool(re.fullmatch(CALLS[name][kind], call))
+    return bool(re.fullmatch(importlib.import_module(f"standin.{name}").CALLS[kind], call))
 
 
 def count(name, kind):
@@ -64,10 +45,13 @@ def build_library(name, variables, label):
     with mock.patch.dict(os.environ, variables), output.with_suffix(".lock").open("a+") as record:
         fcntl.flock(record, fcntl.LOCK_EX)
         root = kind.sdk.require()
-        own = Path(sys.modules[kind.__module__].__file__).with_name("csrc")
-        folders = [own.resolve(), Path(og.get_include()).resolve()]
-        sources = [p for folder in folders for p in sorted(folder.rglob("*")) if p.is_file()]
-        digest = hashlib.sha256(repr(kind.compile_command(root, output)).encode())
+        commands = kind.compile_commands(root, output)
+        named = (
+            Path(word.removeprefix("-I")).resolve() for command in commands for word in command
+        )
+        folders = {p if p.is_dir() else p.parent for p in named if p.is_relative_to(ROOT / "csrc")}
+        sources = sorted(p for folder in folders for p in folder.rglob("*") if p.is_file())
+        digest = hashlib.sha256(repr(commands).encode())
         for path in [*sources, root / kind.sdk.marker, *root.glob("sources.sha256")]:
             digest.update(path.read_bytes())
         record.seek(0)

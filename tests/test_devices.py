@@ -288,3 +288,15 @@ def test_verify_and_profile_work_on_a_device(vendor):
     assert_close(model.compile(vendor, verify=True).run(feeds)["y0"].sum(-1), [1, 1])
     program = model.compile(vendor)
     assert [step for step, _ in program.profile(feeds)] == program.plan().steps
+
+
+@pytest.mark.parametrize("pinned", [True, False])
+@pytest.mark.parametrize("switch", ["pinned", "pageable"])
+def test_each_kind_of_memory_has_its_own_choice_of_stream(
+    vendor, standin, monkeypatch, pinned, switch
+):
+    monkeypatch.setenv(f"OPGRAPH_{switch.upper()}_H2D_ON_COMPUTE_STREAM", "0")
+    x = noise(2, 8)
+    y = layer_model(WEIGHT).compile(vendor, pinned_feed=pinned).run({"x": x})["y"]
+    assert_close(y, layer(x, WEIGHT))
+    assert count(vendor, "wait for event") == (2 if pinned == (switch == "pinned") else 0)

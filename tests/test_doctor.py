@@ -51,8 +51,8 @@ class Vendor(og.VendorBackend, AcmeBackend):
         return "4.2"
 
     @classmethod
-    def compile_command(cls, root, output):
-        return [*{COMPILER}, *map(str, root.glob("*.[co]")), "-o", str(output), "-lm"]
+    def compile_commands(cls, root, output):
+        return [[*{COMPILER}, *map(str, root.glob("*.[co]")), "-o", str(output), "-lm"]]
 """
 ENTRY_POINTS = {
     **{name: f"chips:{name}" for name in [*EDITS, "fileless"]},

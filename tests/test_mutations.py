@@ -32,7 +32,7 @@ def build_with_removable_calls(folder):
     kind, library = backend_class("ascend"), folder / "mutant.so"
     command = [
         str(folder / Path(word).name) if word.endswith(".cpp") else word.replace("-O2", "-O0")
-        for word in kind.compile_command(kind.sdk.require(), library)
+        for word in kind.compile_commands(kind.sdk.require(), library)[0]
     ]
     assert {*map(str, sources)} <= {*command}
     subprocess.run(command, check=True)

@@ -44,11 +44,11 @@ class AscendBackend(og.VendorBackend):
         self._toolkit = Toolkit(properties)
 
     @classmethod
-    def compile_command(cls, root: Path, output: Path) -> list[str]:
+    def compile_commands(cls, root: Path, output: Path) -> list[list[str]]:
         libraries, header = root / "lib64", root / "include/acl/acl_rt.h"
         has_capture = b"aclmdlRICaptureBegin" in header.read_bytes()
         runtime = "ascendcl" if (libraries / "libascendcl.so").exists() else "acl_rt"
-        return [
+        command = [
             *shlex.split(os.environ.get("CXX") or "c++"),
             *("-std=c++17", "-O2", "-Wall", "-Wextra", "-shared", "-fPIC", "-fvisibility=hidden"),
             *(["-DOG_ASCEND_CAPTURE"] if has_capture else []),
@@ -57,6 +57,7 @@ class AscendBackend(og.VendorBackend):
             *(f"-L{libraries}", "-Xlinker", "-rpath", "-Xlinker", str(libraries)),
             *(f"-l{runtime}", "-lnnopbase", "-ldl", "-o", str(output)),
         ]
+        return [command]
 
     @classmethod
     def sdk_version(cls, root: Path) -> str | None:

@@ -18,7 +18,8 @@ class Target:
 
     checks_indices = True
     """Whether its gathers and scatters wrap negative indices and report those out of range.
-    If not, the compiler adds nodes that do, and the kernels see int64 indices in [0, size)."""
+    A scatter must then write nothing. If not, the compiler adds nodes that do all that, and the
+    kernels see int64 indices in [0, size)."""
 
     def declines(self, operation: ops.Operation, inputs: Sequence[TensorDesc]) -> str | None:
         """Why there is no kernel for this node, or None if there is one."""

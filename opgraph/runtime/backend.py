@@ -6,9 +6,10 @@ import functools
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import attrs
+import numpy as np
 
 from opgraph import ops
 from opgraph.compiler.target import Target
@@ -20,6 +21,10 @@ from opgraph.runtime.abi import AttributeValue
 from opgraph.runtime.tables import BACKEND, load_table
 
 ENTRY_POINT_GROUP = "opgraph.backends"
+_SWITCH_WORDS = {
+    **dict.fromkeys(("1", "true", "on", "yes"), True),
+    **dict.fromkeys(("0", "false", "off", "no"), False),
+}
 
 
 @attrs.frozen
@@ -58,6 +63,9 @@ class Backend(Target):
     There is one instance for each opened device, made with the properties that its C half reports.
     """
 
+    variable_prefixes: ClassVar[tuple[str, ...]] = ()
+    """Beside OPGRAPH_, for the variables that set its switches and the runtime's."""
+
     def __init__(self, properties: Mapping[str, Any]) -> None:
         self.properties = properties
 
@@ -77,6 +85,20 @@ class Backend(Target):
         if options:
             raise ArgumentError(f"expected no backend options, found {', '.join(options)}")
         return {}
+
+    @classmethod
+    def switch(cls, name: str, options: Mapping[str, Any]) -> bool | None:
+        """The option `name` if it is given, or else the first of its variables that is set."""
+        if (given := options.get(name)) is not None:
+            if not isinstance(given, int | np.bool) or given not in (0, 1):
+                raise ArgumentError(f"expected True or False for {name}, found {given!r}")
+            return bool(given)
+        for variable in (prefix + name.upper() for prefix in ("OPGRAPH_", *cls.variable_prefixes)):
+            if word := os.environ.get(variable, "").strip().lower():
+                if word not in _SWITCH_WORDS:
+                    raise ArgumentError(f"expected 1 or 0 in {variable}, found {word!r}")
+                return _SWITCH_WORDS[word]
+        return None
 
     def lower(
         self, operation: ops.Operation, inputs: Sequence[Operand], outputs: Sequence[Operand]

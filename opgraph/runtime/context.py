@@ -17,11 +17,11 @@ from opgraph.ir.origin import blame_call
 from opgraph.ops.builder import natural_dtype, trace
 from opgraph.ops.identity import key_of
 from opgraph.runtime.call import Call
-from opgraph.runtime.device import Device, open_device
+from opgraph.runtime.device import Device
 from opgraph.runtime.memory import MemoryManager, memory_for
 from opgraph.runtime.program import Program
 from opgraph.runtime.runner import CACHED_PLANS, Runner
-from opgraph.runtime.settings import Settings, split_settings
+from opgraph.runtime.settings import Settings, open_with_settings
 from opgraph.runtime.tensor import Tensor, VariantPack, borrow_tensor, copy_tensor, empty_tensor
 
 
@@ -45,8 +45,7 @@ class Context:
         memory: MemoryManager | None = None,
         **options: Any,
     ) -> None:
-        settings, options = split_settings(options)
-        self.device = open_device(backend, threads=threads, **options)
+        self.device, settings = open_with_settings(backend, {"threads": threads, **options})
         self.memory = memory_for(self.device, memory)
         self._new_runner = functools.partial(Runner, self.device, self.memory, settings)
         self._runner = self._new_runner()

@@ -61,9 +61,9 @@ class Staging:
         self._host: _HostBuffer | None = None
         self._lease: Lease | None = None
         self._ordering: dict[str, Stream | Event] = {}
-        if settings.copy_stream and not device.host_memory:
+        if settings.uses_copy_stream(self._is_pinned) and not device.host_memory:
             if not device.offers("create_event"):
-                raise BackendError(f"{device.name} has no events, which copy_stream needs")
+                raise BackendError(f"{device.name} has no events, which a copy stream needs")
             events = {name: Event(device) for name in ("uploaded", "computed")}
             self._ordering = {"stream": Stream(device), **events}
 

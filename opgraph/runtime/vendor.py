@@ -56,8 +56,8 @@ class VendorBackend(Backend):
     sdk: ClassVar[Sdk]
 
     @classmethod
-    def compile_command(cls, root: Path, output: Path) -> Sequence[str]:
-        """The command that builds the library against the SDK at `root`."""
+    def compile_commands(cls, root: Path, output: Path) -> Sequence[Sequence[str]]:
+        """The steps that build `output` against the SDK at `root`. Its folder is for scratch."""
         raise NotImplementedError
 
     @classmethod
@@ -89,8 +89,8 @@ class VendorBackend(Backend):
         try:
             with tempfile.TemporaryDirectory(dir=output.parent) as folder:
                 built = Path(folder, output.name)
-                command = cls.compile_command(root, built)
-                subprocess.run(command, check=True, capture_output=True, errors="replace")
+                for command in cls.compile_commands(root, built):
+                    subprocess.run(command, check=True, capture_output=True, errors="replace")
                 built.replace(output)
         except subprocess.CalledProcessError as error:
             raise BackendError(

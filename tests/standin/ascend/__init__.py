@@ -18,6 +18,23 @@ aclnnStatus aclnn{name}(void *, uint64_t, aclOpExecutor *, aclrtStream);
 }}
 """
 
+# The calls that the shared runtime's tests count, as patterns.
+CALLS = {
+    "allocate": "aclrtMalloc|aclrtMallocHost",
+    "pin": "aclrtMallocHost",
+    "queued copy": "aclrtMemcpyAsync",
+    "blocking copy": "aclrtMemcpy",
+    "sync": "aclrtSynchronizeStream",
+    "wait for event": "aclrtStreamWaitEvent",
+    "plan": r"aclnn\w+GetWorkspaceSize",
+    "launch": r"aclnn(?!\w+GetWorkspaceSize)\w+",
+    "begin capture": "aclmdlRICaptureBegin",
+    "end capture": "aclmdlRICaptureEnd",
+    "replay": "aclmdlRIExecuteAsync",
+    # A failure of these cannot be reported, or has a documented way around it.
+    "recoverable": r"\w*(Destroy|Free)\w*|aclSetAclOpExecutorRepeatable|aclGetRecentErrMsg",
+}
+
 
 def operators():
     """The name, header and parameters of each row of the table."""
