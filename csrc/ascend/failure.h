@@ -1,23 +1,18 @@
-// Failures are exceptions inside the library, so that destructors clean up, and statuses outside.
+// ACL's statuses and error text as exceptions.
 #ifndef OPGRAPH_ASCEND_FAILURE_H
 #define OPGRAPH_ASCEND_FAILURE_H
 
 #include <acl/acl.h>
 
 #include <memory>
-#include <new>
-#include <stdexcept>
 #include <string>
 
-#include "opgraph_kit.h"
+#include "opgraph_guard.h"
 
 namespace ascend {
 
-struct Failure : std::runtime_error {
-  explicit Failure(const std::string &text, og_status status = OG_FAILED)
-      : std::runtime_error(text), status(status) {}
-  og_status status;
-};
+using og::Failure;
+using og::guarded;
 
 // Reading the text also clears it, so that it cannot turn up in a later, unrelated failure.
 inline std::string take_vendor_text() {
@@ -50,20 +45,6 @@ struct Destroyer {
 
 template <typename Object, auto destroy>
 using Owned = std::unique_ptr<Object, Destroyer<destroy>>;
-
-template <typename Body>
-og_status guarded(Body body) noexcept {
-  try {
-    body();
-    return OG_OK;
-  } catch (const Failure &failure) {
-    return og_fail(failure.status, "%s", failure.what());
-  } catch (const std::bad_alloc &) {
-    return og_fail(OG_OUT_OF_MEMORY, "the host is out of memory");
-  } catch (const std::exception &error) {
-    return og_fail(OG_FAILED, "%s", error.what());
-  }
-}
 
 } // namespace ascend
 
