@@ -121,6 +121,8 @@ def use_everything(vendor, kept):
     kept.append(resident := context.tensor(x))
     kept.append(pending := program.run_async({**feeds, "x0": resident}, resident=True))
     results.append(pending.wait()["y0"].numpy())
+    kept.append(bound := program.bind(feeds))
+    bound.time()
     expected = model.compile().run(feeds)["y0"]
     for result in results:
         assert_close(result, expected)

@@ -283,6 +283,13 @@ def test_one_program_serves_several_threads(vendor):
         assert_close(y, layer(x, WEIGHT))
 
 
+def test_a_run_is_timed_between_two_events(vendor, standin):
+    bound = layer_model(WEIGHT).compile(vendor).bind({"x": noise(2, 8)})
+    assert min(bound.time() for _ in range(3)) > 0
+    assert_close(bound.outputs["y"], layer(noise(2, 8), WEIGHT))
+    assert layer_model(WEIGHT).compile().bind({"x": noise(2, 8)}).time() > 0
+
+
 def test_verify_and_profile_work_on_a_device(vendor):
     model, feeds = build(lambda x, i: ops.softmax(x[i] @ WEIGHT), noise(4, 8), np.array([-1, 2]))
     assert_close(model.compile(vendor, verify=True).run(feeds)["y0"].sum(-1), [1, 1])

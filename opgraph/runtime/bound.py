@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from opgraph.errors import ArgumentError
 from opgraph.runtime._native import lib
 from opgraph.runtime.call import Call
+from opgraph.runtime.device import Event
 from opgraph.runtime.pending import PendingRun
 from opgraph.runtime.runner import Runner
 
@@ -50,6 +52,27 @@ class BoundProgram:
         """Queue a run. It must be waited for before the next."""
         self._prepare()
         return PendingRun(self._call, self._runner, self._execution)
+
+    def time(self) -> float:
+        """Run once, and return its seconds: between two events on the device, where it has them.
+
+        That includes the copies of numpy arguments, so bind Tensors to time the kernels alone.
+        """
+        stream = self._runner.stream
+        if not stream.device.offers("create_event"):
+            start = perf_counter()
+            self.run()
+            return perf_counter() - start
+        before, after = Event(stream.device), Event(stream.device)
+        self._prepare()
+        before.record(stream)
+        self._execution.start()
+        try:
+            after.record(stream)
+        finally:
+            self._execution.wait()
+        self._call.finish()
+        return after.seconds_since(before)
 
     def require_unchanged(self, names: Iterable[str], feeds: Mapping[str, Any]) -> None:
         """Make a run raise if one of these feeds, which the plan depends on, has new values."""

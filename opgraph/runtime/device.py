@@ -127,6 +127,16 @@ class Event:
     def __init__(self, device: Device) -> None:
         self.native = device.create("create_event")
         device.dispose_with(self, "destroy_event", self.native)
+        self._device = device
+
+    def record(self, stream: Stream) -> None:
+        self._device.call("record_event", self.native, stream.native)
+
+    def seconds_since(self, earlier: Event) -> float:
+        """Both have been recorded, and their stream has been waited for."""
+        seconds = ffi.new("double *")
+        self._device.call("elapsed_seconds", earlier.native, self.native, seconds)
+        return float(seconds[0])
 
 
 class Kernel:
