@@ -6,4 +6,5 @@ from standin.building import VENDORS, build
 
 parser = argparse.ArgumentParser(prog="python -m standin", description=__doc__)
 parser.add_argument("vendor", choices=VENDORS)
-print(build(parser.parse_args().vendor))
+parser.add_argument("variant", nargs="?")
+print(build(**vars(parser.parse_args())))
