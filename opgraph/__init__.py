@@ -26,15 +26,15 @@ from opgraph.ops import GraphOperation, Operation, Value
 from opgraph.runtime.abi import dtype_code
 from opgraph.runtime.backend import Backend, KernelCall, Operand
 from opgraph.runtime.bound import BoundProgram
-from opgraph.runtime.context import Context
-from opgraph.runtime.fallback import Placement
+from opgraph.runtime.context import Context, VariantPack
 from opgraph.runtime.memory import MemoryManager, MemoryStats
 from opgraph.runtime.native_operation import NativeOperation
 from opgraph.runtime.pending import PendingRun
+from opgraph.runtime.placement import Placement
 from opgraph.runtime.plan import Plan
 from opgraph.runtime.program import Program
 from opgraph.runtime.tables import get_include
-from opgraph.runtime.tensor import Tensor, VariantPack
+from opgraph.runtime.tensor import Tensor
 from opgraph.runtime.vendor import Sdk, VendorBackend
 
 __version__ = "0.1.0"

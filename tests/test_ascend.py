@@ -96,7 +96,12 @@ COARSE = {
         convolved(HALF, KERNEL, 0, 2),
         "Convolution",
     ),
-    "float32 conv": (IMAGE, lambda x: ops.conv(x, f32(KERNEL)), convolved(IMAGE, KERNEL), "Matmul"),
+    "float32 conv": (
+        IMAGE,
+        lambda x: ops.conv(x, f32(KERNEL)),
+        convolved(IMAGE, KERNEL),
+        "Convolution",
+    ),
     "max_pool": (IMAGE, lambda x: ops.max_pool(x, 2), tiles(IMAGE).max((3, 5)), "MaxPool"),
     "avg_pool": (IMAGE, lambda x: ops.avg_pool(x, 2), tiles(IMAGE).mean((3, 5)), "AvgPool2d"),
 }
@@ -138,10 +143,12 @@ def test_float32_products_keep_their_bits_unless_the_user_opts_out(standin, func
     assert 1e-5 < error(reduced_precision=True) < 1e-2
 
 
-def test_reduced_precision_lets_aclnn_convolve_float32(standin):
-    found = run(lambda x: ops.conv(x, f32(KERNEL)), IMAGE, **ASCEND, reduced_precision=True)
-    assert_close(found, convolved(IMAGE, KERNEL), 1e-2)
-    assert launched(standin) == ["Convolution"]
+def test_a_float32_convolution_is_rounded_only_on_request(standin):
+    def error(**options):
+        found = run(lambda x: ops.conv(x, f32(KERNEL)), IMAGE, **ASCEND, **options)
+        return abs(found - convolved(IMAGE, KERNEL)).max()
+
+    assert error() < 1e-5 < error(reduced_precision=True) < 5e-2
 
 
 @pytest.mark.parametrize("options", [{"reduced_precision": "no"}, {"threads": 2}])

@@ -54,6 +54,7 @@ def use_a_first_generation_chip():
     assert_close(on_ascend(ops.matmul, X, X, reduced_precision=True), X @ X, 1e-2)
     half = X.astype(np.float16)
     assert_close(on_ascend(ops.matmul, half, half), half.astype(float) @ half, 1e-2)
+    assert_close(on_ascend(lambda x: ops.exp(x + x), X), np.exp(2 * X))
     assert_refused("has no bfloat16", ops.abs, X.astype(ml_dtypes.bfloat16))
     assert_refused("int64 and float32 only in 32 bits", lambda x: x.astype("int64"), X)
     assert_same(on_ascend(lambda x: x[::-1, ::-3], X), X[::-1, ::-3])

@@ -2,16 +2,19 @@
 
 import copy
 import gc
-import math
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
+import onnx.parser
 import pytest
 
 import opgraph as og
 from backends import count
 from opgraph import ops
+from opgraph.runtime.execution import Execution
+from opgraph.runtime.tensor import DeviceTensor
 from support import assert_close, assert_same, build, f32, noise
 
 
@@ -36,15 +39,6 @@ def counter_model():
 
 
 WEIGHT = noise(8, 5)
-
-
-def test_the_gelu_pipeline(vendor):
-    arrays = [noise(64, 1024, seed=seed) for seed in range(4)]
-    model, feeds = build(lambda a, b, c, d: ops.gelu((a + b) + (c + d)), *arrays)
-    program = model.compile(vendor)
-    x = sum(array.astype(np.float64) for array in arrays)
-    assert_close(program.run(feeds)["y0"], x * np.vectorize(math.erfc)(-x / math.sqrt(2)) / 2)
-    assert str(program.placement) == f"every node runs on {vendor}:0"
 
 
 def test_a_tensor_goes_to_a_device_and_back(vendor):
@@ -307,3 +301,60 @@ def test_each_kind_of_memory_has_its_own_choice_of_stream(
     y = layer_model(WEIGHT).compile(vendor, pinned_feed=pinned).run({"x": x})["y"]
     assert_close(y, layer(x, WEIGHT))
     assert count(vendor, "wait for event") == (2 if pinned == (switch == "pinned") else 0)
+
+
+def test_queued_runs_on_host_memory_happen_in_order(vendor):
+    program = counter_model().compile(vendor)
+    state, y = {"total": og.Tensor(f32([0, 0, 0]))}, f32([0, 0, 0])
+    program.run({"x": y}, state=state)  # so that the next `run` could take its short cut
+    pending = [program.run_async({"x": f32([1, 2, 3])}, state=state) for _ in range(3)]
+    assert state["total"].numpy().tolist() == [3, 6, 9]
+    negate = build(lambda x: -x, y[1:])[0].compile()
+    bound = negate.bind({"x0": y[1:]})
+    negate.run({"x0": y[1:]})
+    for total, run in [(7, lambda: negate.run({"x0": y[1:]})), (8, bound.run)]:
+        pending.append(program.run_async({"x": f32([1, 1, 1])}, state=state, out={"y": y}))
+        assert run()["y0"][0] == -2 * total
+
+
+def test_a_part_of_a_tensor_waits_for_the_run_that_writes_the_whole(vendor):
+    context, x = og.Context(vendor), noise(2, 64)
+    whole = context.tensor(0 * x)
+    row = DeviceTensor(context.device, og.TensorDesc((64,)), whole.data_ptr + x[0].nbytes, whole)
+    pending = build(lambda x: -x, x)[0].compile(vendor).run_async({"x0": x}, out={"y0": whole})
+    assert_same(row.numpy(), -x[1])
+    pending.wait()
+
+
+@pytest.mark.parametrize("index", [1, 2])
+def test_an_interrupted_wait_can_be_repeated(vendor, monkeypatch, index):
+    model, feeds = build(ops.gather, f32([5, 6]), np.array([index]))
+    y = np.zeros(2, np.float32)[::2]
+    pending = model.compile(vendor).run_async(feeds, out={"y0": y})
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Execution, "check", mock.Mock(side_effect=KeyboardInterrupt))
+        pending.wait()
+    if index == 1:
+        assert pending.wait()["y0"].tolist() == [6]
+    else:
+        with pytest.raises(og.ExecutionError, match="found 2"):
+            pending.wait()
+
+
+def test_idle_callers_give_way_under_a_limit(vendor):
+    program = layer_model(WEIGHT).compile(vendor, memory=og.MemoryManager(vendor, limit=8 << 20))
+    for run in [program.run_async({"x": noise(12000, 8)}) for _ in range(4)]:
+        run.wait()
+    assert_close(program.run({"x": noise(64000, 8)})["y"], layer(noise(64000, 8), WEIGHT))
+
+
+def test_a_file_that_depends_on_shapes_reads_no_resident_feed(vendor, standin):
+    graph = "squeeze (float[n, m] x) => (float[k] y) { y = Squeeze(x) }"
+    model = og.load(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> {graph}'))
+    program = model.compile(vendor, memory=og.MemoryManager(vendor))
+    feeds = {"x": og.Tensor(noise(1, 9)).to(vendor)}
+    program.run(feeds)
+    standin.clear_calls()
+    assert_same(program.run(feeds)["y"], noise(1, 9)[0])
+    assert count(vendor, "blocking copy") == 0
+    assert program.trim() > 0

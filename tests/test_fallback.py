@@ -112,3 +112,37 @@ def test_an_op_written_in_numpy_runs_between_device_steps(vendor):
 def test_the_fallback_must_be_the_host(vendor):
     with pytest.raises(og.ArgumentError, match=f"uses host memory, found {vendor}:0"):
         waves().compile(vendor, fallback=vendor)
+
+
+class Positive(Median):
+    def reference(self, x):
+        raise ValueError("not positive")
+
+
+def test_a_bad_index_outranks_the_host_step_that_it_upsets(vendor):
+    model, feeds = build(lambda x, i: Positive()(x[i]), noise(3, 2), np.array([9]))
+    program = model.compile(vendor)
+    with pytest.raises(og.ExecutionError, match=r"gather.*found 9"):
+        program.run(feeds)
+    with pytest.raises(og.ExecutionError, match="not positive"):
+        program.run({**feeds, "x1": np.array([-3])})
+
+
+class Elsewhere(og.NativeOperation):
+    def infer_shape(self, descs):
+        return [descs[0]]
+
+
+class ElsewhereOrNumpy(Elsewhere):
+    def reference(self, x):
+        return x + 1
+
+
+def test_a_native_op_without_a_kernel_falls_back_only_if_it_can(vendor):
+    for fallback in (None, "cpu"):
+        with pytest.raises(og.UnsupportedError, match=r"a kernel only for no backend$"):
+            build(Elsewhere(), noise(2))[0].compile(vendor, fallback=fallback)
+    model, feeds = build(ElsewhereOrNumpy(), noise(2))
+    with pytest.raises(og.UnsupportedError, match="fallback"):
+        model.compile(vendor)
+    assert_close(model.compile(vendor, fallback="cpu").run(feeds)["y0"], noise(2) + 1)

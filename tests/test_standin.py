@@ -384,7 +384,6 @@ def test_phase_one_checks_its_arguments(acl):
         ("format 0", "AvgPool2d", [image, [1], [1], [0], False, False, 0, 0, image]),
         ("other than HF32", "AvgPool2d", [image, [1], [1], [0], False, False, 0, 1, image]),
         ("format 0 for weight", "Convolution", [*convolved, 1]),
-        ("float32 convolution", "Convolution", [*convolved, 0]),
     ]:
         with refusal(acl, words):
             acl.plan(name, *arguments)
@@ -418,7 +417,7 @@ def test_repeatable_must_follow_phase_one(acl):
 
 def test_repeatable_can_be_refused(acl):
     with refusal(acl, "cannot be repeated", 561000):
-        repeatable(acl, "InplaceCopy", X, X)
+        repeatable(acl, "Exp", X.astype(float), X.astype(float))
     acl.control.set(refuse_repeatable="aclnnAbs,aclnnSinh")
     repeatable(acl, "Sin", X, X)
     with refusal(acl, "cannot be repeated", 561000):

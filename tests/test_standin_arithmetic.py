@@ -175,7 +175,6 @@ def test_operator(acl, name, arguments, expected):
             return result
         return acl.tensor(value, NCHW) if value is IMAGE or value is FILTERS else value
 
-    acl.control.set(chip="Ascend950" if name == "Convolution" else "Ascend910B4")
     expected = np.array(expected)
     if any(argument is OUT for argument in arguments):
         result = acl.empty(expected, NCHW) if arguments[0] is IMAGE else acl.empty(expected)

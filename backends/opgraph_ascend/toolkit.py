@@ -1,4 +1,4 @@
-"""Which aclnn ops a device has, and for which dtypes, after each op's page in the CANN manual."""
+"""Which aclnn ops a device has, and for which dtypes, after CANN's manual and sources."""
 
 from __future__ import annotations
 
@@ -30,19 +30,20 @@ _SUMS = _WORDS | {"float32", "float64"}
 _PERIODIC = {"float16", "float64"}
 
 # The dtypes that an op is used for, and the families that lack it. Integer division is used only
-# on int64, and fmod only on float64: the narrower kernels round the quotient.
+# on int64, and fmod only on float64: the narrower kernels round the quotient. The manual
+# denies basic ops such as Add to some chips whose sources accept them; there aclnn decides.
 _OPERATORS: dict[str, tuple[Set[str], str]] = {
     "Abs": (_NUMBERS, ""),
-    "Acos": (_IEEE, "950"),
-    "Acosh": (_IEEE, "950"),
-    "Add": (_NUMBERS, "310P"),
+    "Acos": (_IEEE, ""),
+    "Acosh": (_IEEE, ""),
+    "Add": (_NUMBERS, ""),
     "Addmm": (_NARROW, ""),
     "Amax": (_COMMON, ""),
     "Amin": (_COMMON, ""),
     "Asin": (_IEEE, ""),
-    "Asinh": (_IEEE, "950"),
+    "Asinh": (_IEEE, ""),
     "Atan": (_IEEE, ""),
-    "Atanh": (_IEEE, "950"),
+    "Atanh": (_IEEE, ""),
     "AvgPool2d": ({"float32"}, "910 310P"),
     "BatchNorm": (_NARROW, ""),
     "BitwiseAndTensor": (_BITS, ""),
@@ -52,17 +53,17 @@ _OPERATORS: dict[str, tuple[Set[str], str]] = {
     "Cast": (_ALL, ""),
     "Ceil": (_FLOATS, ""),
     "Convolution": (_NARROW, "910"),
-    "Cos": (_PERIODIC, "950"),
-    "Cosh": (_IEEE, "950"),
+    "Cos": (_PERIODIC, ""),
+    "Cosh": (_IEEE, ""),
     "Cumprod": (_SUMS, "950 910 310P"),
     "Cumsum": (_SUMS, ""),
-    "Div": (_FLOATS, "310P"),
-    "EqTensor": (_COMMON, "310P"),
-    "Erf": (_IEEE, "310P"),
-    "Exp": (_FLOATS, "910 310P"),
+    "Div": (_FLOATS, ""),
+    "EqTensor": (_COMMON, ""),
+    "Erf": (_IEEE, ""),
+    "Exp": (_FLOATS, ""),
     "Expm1": (_NARROW, ""),
     "Flip": (_COMMON, "910 310P"),
-    "Floor": (_FLOATS, "310P"),
+    "Floor": (_FLOATS, ""),
     "FloorDivide": ({"int64"}, ""),
     "FmodTensor": ({"float64"}, ""),
     "Gather": (_ALL, "950 910 310P"),
@@ -72,42 +73,42 @@ _OPERATORS: dict[str, tuple[Set[str], str]] = {
     "GtTensor": (_COMMON, ""),
     "InplaceIndexCopy": (_COMMON, "910 310P"),
     "InplaceScatter": (_SUMS, "910 310P"),
-    "LayerNorm": (_NARROW, "310P"),
+    "LayerNorm": (_NARROW, ""),
     "LeTensor": (_COMMON, ""),
     "LeftShift": (_WORDS, "910 310P"),
-    "Log": (_FLOATS, "910 310P"),
+    "Log": (_FLOATS, ""),
     "Log1p": (_FLOATS, ""),
     "LogSoftmax": ({"float32", "float64"}, ""),
-    "LtTensor": (_COMMON, "310P"),
+    "LtTensor": (_COMMON, ""),
     "Matmul": (_NARROW, ""),
     "MaxPool": ({"float16", "float32"}, "910 310P"),
     "Maximum": (_NUMBERS, ""),
     "Mean": (_SUMS, ""),
     "Minimum": (_NUMBERS, ""),
     "Mul": (_NUMBERS, ""),
-    "NeTensor": (_COMMON, "310P"),
-    "Neg": (_NUMBERS, "310P"),
+    "NeTensor": (_COMMON, ""),
+    "Neg": (_NUMBERS, ""),
     "PowTensorTensor": (_FLOATS, ""),
     "ProdDim": (_SUMS, ""),
     "ReduceSum": (_SUMS, ""),
-    "Relu": (_NARROW | _WORDS, "310P"),
+    "Relu": (_NARROW | _WORDS, ""),
     "RightShift": (_WORDS | {"uint64"}, "910 310P"),
     "RmsNorm": (_NARROW, "910 310P"),
-    "Round": (_FLOATS, "310P"),
+    "Round": (_FLOATS, ""),
     "Rsqrt": (_FLOATS, ""),
     "SWhere": (_ALL, ""),
     "Sigmoid": (_NARROW, ""),
-    "Sign": (_NUMBERS, "910 310P"),
+    "Sign": (_NUMBERS, ""),
     "Silu": (_NARROW, ""),
     "Sin": (_PERIODIC, ""),
-    "Sinh": (_FLOATS, "950"),
+    "Sinh": (_FLOATS, ""),
     "Softmax": (_FLOATS, ""),
     "Sort": (_WORDS, ""),
-    "Sqrt": (_FLOATS, "310P"),
-    "Sub": (_NUMBERS, "310P"),
+    "Sqrt": (_FLOATS, ""),
+    "Sub": (_NUMBERS, ""),
     "SwiGlu": (_NARROW, "910 310P"),
-    "Tan": (_PERIODIC, "950"),
-    "Tanh": (_NARROW, "310P"),
+    "Tan": (_PERIODIC, ""),
+    "Tanh": (_NARROW, ""),
 }
 
 
@@ -140,6 +141,4 @@ class Toolkit:
 
     def rounds_float32(self, name: str) -> bool:
         """Whether an op takes float32 only with a cubeMathType that loses precision."""
-        if name == "Convolution":
-            return self.family != "950"
-        return self.is_first_generation and name in ("Matmul", "Addmm")
+        return self.is_first_generation and name in ("Matmul", "Addmm", "Convolution")

@@ -181,6 +181,7 @@ static int start(og_execution *execution, int32_t begin, int32_t end, bool waits
     if (status || waits) status = finish(execution, status);
     leave(execution, previous);
   }
+  execution->is_queued = !status && !waits;
   if (status || waits) release(execution);
   return status;
 }
@@ -194,6 +195,7 @@ int og_start(og_execution *execution, int32_t begin, int32_t end) {
 }
 
 int og_wait(og_execution *execution) {
+  if (!execution->is_queued) return execution->wait_result;
   void *previous = NULL;
   int status = noted(execution, enter(execution, &previous));
   /* With work in flight a failure to enter is worth a second try. */
@@ -201,6 +203,8 @@ int og_wait(og_execution *execution) {
     status = finish(execution, status);
     leave(execution, previous);
   }
+  execution->is_queued = false;
+  execution->wait_result = status;
   release(execution);
   return status;
 }

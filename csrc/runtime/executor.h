@@ -87,6 +87,8 @@ typedef struct {
   void *hook_argument;
   int32_t *cancel; /* polled before each step; any thread may set it */
   int32_t busy;
+  int32_t is_queued; /* between og_start and og_wait */
+  int32_t wait_result;
 
   int32_t waited, launched; /* the steps before these have finished, and are queued */
   int32_t failed_step;
@@ -101,7 +103,8 @@ const void *og_load_table(const char *path, const char *symbol, const char **rea
  * device, and the last brings the results back. */
 int og_execute(og_execution *execution, int32_t begin, int32_t end);
 
-/* og_execute in two halves. Only a start that succeeds leaves work queued, and needs the wait. */
+/* og_execute in two halves. Only a start that succeeds leaves work queued, and needs the wait.
+ * Waiting again gives the same result. */
 int og_start(og_execution *execution, int32_t begin, int32_t end);
 int og_wait(og_execution *execution);
 

@@ -95,12 +95,18 @@ def _examine_devices(name: str) -> Iterator[Fact]:
             if name == "cpu":  # the default backend, whose device cannot be absent
                 raise
             yield "problem", str(error)
-            yield "fix", "check the card, its driver, and that this user may open it"
+            yield "fix", _device_fix(backend.backend_class(name))
             yield STATUS, "not usable: no device"
             return
         yield device.name, _describe(device)
     yield "trial", _trial(name)
     yield STATUS, "usable"
+
+
+def _device_fix(kind: type[backend.Backend]) -> str:
+    if issubclass(kind, VendorBackend) and not kind.sdk.find():
+        return kind.sdk.fix
+    return "mend that; if it names no cause, check the card, its driver and this user's access"
 
 
 def _describe(device: Device) -> str:

@@ -25,8 +25,10 @@ from opgraph.ir.graph import Graph, as_names
 from opgraph.ir.origin import Blame, Origin, blame_call
 from opgraph.model import Model
 from opgraph.runtime.bound import BoundProgram
+from opgraph.runtime.memory import MemoryManager
 from opgraph.runtime.pending import PendingRun
 from opgraph.runtime.program import Arrays, Program
+from opgraph.runtime.tensor import Tensor
 
 MOST_HOST_ELEMENTS = 64
 _CACHED_VARIANTS = 16
@@ -70,6 +72,10 @@ class Source:
             if not isinstance(feeds, Mapping) or name not in feeds:
                 raise ArgumentError("expected a dict of feeds with this name in it")
             return dtypes.convert(feeds[name], dtype)
+
+    def shape(self, name: str, feeds: Arrays) -> tuple[int, ...]:
+        feed = feeds.get(name) if isinstance(feeds, Mapping) else None
+        return feed.shape if isinstance(feed, Tensor) else self.array(name, feeds).shape
 
     def host_value(self, name: str, feeds: Arrays) -> tuple[str, tuple[int, ...], bytes]:
         array = self.array(name, feeds)
@@ -144,15 +150,14 @@ class LoadedModel(Model):
             options |= {name: as_names(options.get(name) or ()) for name in ("keep", "skip")}
         if self._undecided:
             self._require_decided(unless=self._extent() == self._as_read)
-            _check_options(backend, options)
-            return VariantProgram(source, None, compile_variant)
+            return VariantProgram(source, None, compile_variant, _check_options(backend, options))
         program = super().compile(backend, **options)
         names = [
             dim for desc in self.inputs.values() for dim in desc.shape if not isinstance(dim, int)
         ]
         if len(set(names)) == len(names) or self._extent() != self._as_read:
             return program
-        return VariantProgram(source, program, compile_variant)
+        return VariantProgram(source, program, compile_variant, program.memory)
 
     def __str__(self) -> str:
         return repr(self) if self._undecided else super().__str__()
@@ -180,11 +185,11 @@ class LoadedModel(Model):
             )
 
 
-def _check_options(backend: str, options: Mapping[str, Any]) -> None:
-    """Refuse bad options now, and not at the first run, by compiling a trivial model with them."""
+def _check_options(backend: str, options: Mapping[str, Any]) -> MemoryManager:
+    """Refuse bad options now, by compiling a trivial model with them. Returns their pool."""
     model = Model()
     model.output("y", model.constant(0))
-    model.compile(backend, **{**options, "keep": ()})
+    return model.compile(backend, **{**options, "keep": ()}).memory
 
 
 class _NoGeneralProgramError(GraphError, AttributeError):
@@ -213,7 +218,7 @@ class _Needs:
         while True:
             values = self.values_in(feeds)
             shapes = tuple(
-                (name, known[name] if name in known else source.array(name, feeds).shape)
+                (name, known[name] if name in known else source.shape(name, feeds))
                 for name in self._shapes
             )
             try:
@@ -229,9 +234,13 @@ class VariantProgram(Program):
     """Runs each call on the program that suits its feeds. The rest goes to the general one."""
 
     def __init__(
-        self, source: Source, general: Program | None, make: Callable[[Assumptions], Program]
+        self,
+        source: Source,
+        general: Program | None,
+        make: Callable[[Assumptions], Program],
+        memory: MemoryManager,
     ) -> None:
-        self._general = general
+        self._general, self.memory = general, memory
         self._needs = _Needs(source, trusts_names=False)
         self._variants = functools.lru_cache(_CACHED_VARIANTS)(make)
         self.inputs = general.inputs if general else dict(source.declared_inputs)
@@ -255,7 +264,7 @@ class VariantProgram(Program):
 
     def trim(self) -> int:
         self._variants.cache_clear()
-        return self._general.trim() if self._general else 0
+        return self._general.trim() if self._general else self.memory.trim()
 
     def _dispatch(self, feeds: Arrays, action: Callable[[Program], Result]) -> Result:
         if self._general:

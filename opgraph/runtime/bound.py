@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping
 from time import perf_counter
 from typing import Any
@@ -9,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from opgraph.errors import ArgumentError
+from opgraph.runtime import in_flight
 from opgraph.runtime._native import lib
 from opgraph.runtime.call import Call
 from opgraph.runtime.device import Event
 from opgraph.runtime.pending import PendingRun
 from opgraph.runtime.runner import Runner
 
-_og_execute = lib.og_execute
+_og_execute, _queued_runs = lib.og_execute, in_flight.runs
 
 
 class BoundProgram:
@@ -26,11 +28,10 @@ class BoundProgram:
         """The arrays that every run writes."""
         self._fixed: list[tuple[str, Any, Any]] = []
         self._call, self._runner = call, runner
-        self._execution = runner.with_arena(call.plan)
         call.own_staging()
-        call.attach(self._execution)
+        self._execution = runner.attach(call)
         self._native, self._step_count = self._execution.native, self._execution.step_count
-        self._is_direct = call.is_direct and not (call.plan.host_steps or call.has_residents)
+        self._is_direct = call.is_direct and not call.plan.host_steps
 
     @property
     def is_captured(self) -> bool:
@@ -38,7 +39,7 @@ class BoundProgram:
         return bool(self._native.captured)
 
     def run(self) -> dict[str, Any]:
-        if not self._is_direct:
+        if _queued_runs or not self._is_direct:
             self._prepare()
             self._execution.run()
             return self._call.finish()
@@ -63,7 +64,7 @@ class BoundProgram:
             start = perf_counter()
             self.run()
             return perf_counter() - start
-        before, after = Event(stream.device), Event(stream.device)
+        before, after = self._events
         self._prepare()
         before.record(stream)
         self._execution.start()
@@ -82,6 +83,10 @@ class BoundProgram:
     def cancel(self) -> None:
         """From any thread: make the run in progress, or else the next, raise at its next step."""
         self._native.cancel[0] = True
+
+    @functools.cached_property
+    def _events(self) -> tuple[Event, Event]:
+        return Event(self._runner.stream.device), Event(self._runner.stream.device)
 
     def _prepare(self) -> None:
         if self._native.busy:

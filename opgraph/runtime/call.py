@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,13 +19,19 @@ from opgraph.runtime.arrays import new_array
 from opgraph.runtime.execution import Argument, Execution
 from opgraph.runtime.memory import MemoryManager
 from opgraph.runtime.plan import Plan
-from opgraph.runtime.tensor import DeviceTensor, Tensor, copy_tensor, empty_tensor
+from opgraph.runtime.tensor import (
+    DeviceTensor,
+    Tensor,
+    copy_tensor,
+    empty_tensor,
+    footprint_of,
+    settle,
+    span_of,
+)
 
 Shapes = tuple[tuple[int, ...], ...]
 Planner = Callable[[Shapes, Shapes], Plan]
 """Takes the shapes of the inputs and states, and the values of the host inputs."""
-
-_NOTHING_RESIDENT = in_flight.Footprint()
 
 
 class Call:
@@ -49,6 +55,7 @@ class Call:
         _check_names(graph, "feed", feeds, (*graph.inputs, *graph.host_inputs), all_needed=True)
         _check_names(graph, "output", out, graph.outputs, all_needed=False)
         _check_names(graph, "state", state, graph.states, all_needed=True)
+        settle(feeds.values(), itertools.chain(out.values(), state.values()))
         self._sources = [_unwrap(feeds[name]) for name in graph.inputs]
         self.read = list(map(self._as_feed, graph.inputs, self._sources))
         states = [self._as_state(name, state[name]) for name in graph.states]
@@ -75,13 +82,15 @@ class Call:
             for target, staged in zip(self._targets, self.written, strict=True)
             if staged is not target
         ]
-        self.footprint = _NOTHING_RESIDENT
-        if not memory.device.host_memory:
-            self.footprint = in_flight.Footprint(_places(self.read), _places(self.written))
 
     @property
     def has_residents(self) -> bool:
-        return self.footprint != _NOTHING_RESIDENT
+        return any(isinstance(each, DeviceTensor) for each in (*self.read, *self.written))
+
+    def footprint(self) -> in_flight.Footprint:
+        """What a queued run still uses. Its numpy feeds have been packed."""
+        residents = [feed for feed in self.read if isinstance(feed, DeviceTensor)]
+        return footprint_of(residents, self._targets)
 
     @property
     def is_direct(self) -> bool:
@@ -94,7 +103,6 @@ class Call:
         self.read = [array if array is source else self._copy(array) for source, array in feeds]
 
     def attach(self, execution: Execution) -> None:
-        in_flight.settle(self.footprint)
         if execution.attach(self.read, self.written) and not self._staged_targets:
             return
         names = [*self._graph.outputs, *self._graph.states]
@@ -112,7 +120,7 @@ class Call:
 
     def refresh(self) -> None:
         """Stage again what the caller may have changed since."""
-        in_flight.settle(self.footprint)
+        settle(self._sources, self._targets)
         for name, source, staged in self._staged_feeds():
             fresh = self._as_feed(name, source)
             with Blame(self._graph.declarations[name]):
@@ -207,14 +215,10 @@ def _as_argument(value: Any) -> Argument:
     return value if isinstance(value, DeviceTensor) else np.asarray(_unwrap(value))
 
 
-def _places(arguments: Iterable[Argument]) -> frozenset[Hashable]:
-    return frozenset([each.place for each in arguments if isinstance(each, DeviceTensor)])
-
-
-def _overlap(a: Argument, b: Argument, on_host: Callable[[Array, Array], bool]) -> bool:
-    if isinstance(a, DeviceTensor):
-        return isinstance(b, DeviceTensor) and a.overlaps(b)
-    return not isinstance(b, DeviceTensor) and on_host(a, b)
+def _overlap(a: Any, b: Any, on_host: Callable[[Array, Array], bool]) -> bool:
+    if isinstance(a, DeviceTensor) or isinstance(b, DeviceTensor):
+        return span_of(a).overlaps(span_of(b))
+    return on_host(a, b)
 
 
 def _dense(array: Argument, dtype: DType) -> Any:

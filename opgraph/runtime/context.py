@@ -22,7 +22,15 @@ from opgraph.runtime.memory import MemoryManager, memory_for
 from opgraph.runtime.program import Program
 from opgraph.runtime.runner import CACHED_PLANS, Runner
 from opgraph.runtime.settings import Settings, open_with_settings
-from opgraph.runtime.tensor import Tensor, VariantPack, borrow_tensor, copy_tensor, empty_tensor
+from opgraph.runtime.tensor import Tensor, borrow_tensor, copy_tensor, empty_tensor
+
+
+@attrs.define
+class VariantPack:
+    """An operation's inputs and outputs, in order: Tensors or numpy arrays, all the caller's."""
+
+    in_tensors: Sequence[Any] = attrs.field(factory=list)
+    out_tensors: Sequence[Any] = attrs.field(factory=list)
 
 
 @attrs.frozen
@@ -112,12 +120,12 @@ class Context:
 
     def _run(self, operation: ops.Operation, call: Call, workspace: Any) -> dict[str, Any]:
         if workspace is None or not call.plan.arena_bytes:
-            execution = self._runner.with_arena(call.plan)
+            execution = self._runner.attach(call)
         else:
             execution = self._runner.execution(call.plan)
             with blame_call(operation.name):
                 execution.use_arena(self._checked_workspace(workspace, call.plan.arena_bytes))
-        call.attach(execution)
+            call.attach(execution)
         execution.run()
         return call.finish()
 

@@ -153,11 +153,27 @@ class Execution:
             if native.cancel[0]:
                 native.failed_step = index
                 self.check(lib.OG_CANCELLED)
-            run_on_host(self.plan, index, native.slots)
+            try:
+                run_on_host(self.plan, index, native.slots)
+            except ExecutionError:
+                self._check_indices_before(index)  # a bad one would have spoilt this step's inputs
+                raise
             if native.hook:
                 native.hook(native.hook_argument, index)
             begin = index + 1
         return begin
+
+    def _check_indices_before(self, step: int) -> None:
+        plan, index = self.plan, np.zeros((), np.int64)
+        written = {place.buffer for each in plan.launches[:step] for place in each.step.outputs}
+        first_slot = lib.OG_FIRST_ARRAY_SLOT + len(plan.arrays)
+        for number, (buffer, node) in enumerate(plan.program.schedule.checks.items()):
+            size, is_highest = plan.index_bounds[number]
+            if buffer in written:
+                self._device.download(self.native.slots[first_slot + number], index)
+                if index >= size if is_highest else index < -size:
+                    with Blame(*node.origins):
+                        raise index_error(int(index), size) from None
 
     @staticmethod
     def _unbind(native: Any, kept_alive: object) -> None:

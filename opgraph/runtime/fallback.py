@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import attrs
 
 from opgraph import ops
 from opgraph.compiler.regions import Region, find_regions
 from opgraph.compiler.rewrite import origins_of
-from opgraph.ir.desc import TensorDesc
 from opgraph.ir.dims import Bindings
 from opgraph.ir.dtypes import Array
 from opgraph.ir.graph import Graph, Node, order_nodes
@@ -70,36 +69,3 @@ def _graph_of(region: Region, whole: Graph, symbols: tuple[str, ...]) -> Graph:
         updates={},
         aliases={},
     )
-
-
-@attrs.frozen
-class HostNode:
-    node: str
-    reason: str
-
-
-@attrs.frozen
-class HostCopy:
-    tensor: str
-    desc: TensorDesc
-    to: Literal["host", "device"]
-
-
-@attrs.frozen
-class Placement:
-    """The nodes of a program that do not run on its device, and the copies that they cost a run."""
-
-    device: str
-    moved: tuple[HostNode, ...]
-    copies: tuple[HostCopy, ...]
-
-    def __str__(self) -> str:
-        if not self.moved:
-            return f"every node runs on {self.device}"
-        heading = (
-            f"{len(self.moved)} node(s) run on the host instead of {self.device}, "
-            f"with {len(self.copies)} copies a run:"
-        )
-        nodes = [f"  {each.node}: {each.reason}" for each in self.moved]
-        copies = [f"  copy {each.tensor}: {each.desc} to the {each.to}" for each in self.copies]
-        return "\n".join([heading, *nodes, *copies])

@@ -23,8 +23,9 @@ from opgraph.runtime import abi
 from opgraph.runtime.backend import KernelCall, Operand, Packing
 from opgraph.runtime.device import Device
 from opgraph.runtime.dispatch import Dispatch
-from opgraph.runtime.fallback import HostCopy, HostNode, Moved, Placement, Run, move_nodes
+from opgraph.runtime.fallback import Moved, Run, move_nodes
 from opgraph.runtime.memory import MemoryManager
+from opgraph.runtime.placement import HostCopy, HostNode, Placement
 from opgraph.runtime.recycler import Recycler
 from opgraph.runtime.weights import Weights
 
@@ -113,8 +114,10 @@ class LoweredProgram:
                 moved.append(HostNode(describe(step.origins), "it is written in numpy"))
             else:
                 refused.append(HostNode(describe(step.origins) or str(step.operation), reason))
-        if refused and not may_fall_back:
-            raise _unsupported(self.device, refused)
+        operations = [step.operation for step in self._refusals]
+        has_numpy = all(isinstance(op, Moved) or op.reference or op.decompose for op in operations)
+        if refused and not (may_fall_back and has_numpy):
+            raise _unsupported(self.device, refused, suggests_fallback=has_numpy)
         return Placement(self.device.name, tuple(dict.fromkeys(moved + refused)), tuple(copies))
 
     def _lower(self, step: Step) -> Launch:
@@ -161,10 +164,13 @@ def _defined_symbols(graph: Graph) -> set[str]:
     return defined
 
 
-def _unsupported(device: Device, refused: Sequence[HostNode]) -> UnsupportedError:
+def _unsupported(
+    device: Device, refused: Sequence[HostNode], suggests_fallback: bool
+) -> UnsupportedError:
     reasons = list(dict.fromkeys((each.node, each.reason) for each in refused))
     lines = "".join(f"\n  {node}: {reason}" for node, reason in reasons)
-    hint = "" if device.host_memory else '\nWith fallback="cpu" they run on the CPU.'
+    has_hint = suggests_fallback and not device.host_memory
+    hint = '\nWith fallback="cpu" they run on the CPU.' if has_hint else ""
     error = UnsupportedError(f"{device.name} cannot run these nodes:{lines}{hint}")
     error.reasons = reasons
     return error

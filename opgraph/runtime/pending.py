@@ -24,7 +24,8 @@ class PendingRun:
     ) -> None:
         """The runner, whose arena the run uses, joins `idle` afterwards."""
         self._run = _QueuedRun(call, runner, execution, [] if idle is None else idle)
-        abi.on_collect(self, self._run.abandon)
+        abi.on_collect(self, self._run.abandon)  # first, in case an interrupt follows the start
+        self._run.start()
         if call.plan.program.device.host_memory:
             self._run.finish()  # its kernels read the feeds themselves, which may now change
 
@@ -47,27 +48,44 @@ class _QueuedRun:
         """Only copies are raised: a traceback here would keep the PendingRun alive for good."""
         self.is_reported = False
         self._lock = threading.RLock()  # the collector may abandon it in the middle of a finish
+        self._is_finishing = False
         self._idle = idle
         self._queued: tuple[Call, Runner, Execution] | None = call, runner, execution
-        execution.start()
-        in_flight.runs[self.finish] = call.footprint
+
+    def start(self) -> None:
+        assert self._queued
+        call, _, execution = self._queued
+        footprint = call.footprint()
+        try:
+            execution.start()
+        except OpGraphError:
+            self._retire()
+            raise
+        in_flight.runs[self.finish] = footprint
 
     def finish(self) -> None:
+        """After an interrupt it can be called again: the executor keeps the wait's result."""
         with self._lock:
-            queued, self._queued = self._queued, None
-            if queued is None:
+            if self._queued is None or self._is_finishing:
                 return
-            call, runner, execution = queued
+            call, _, execution = self._queued
             try:
+                self._is_finishing = True
                 execution.wait()
                 call.finish()
             except OpGraphError as error:
                 self.error = copy.copy(error)
             finally:
-                del in_flight.runs[self.finish]
-                self._idle.append(runner)
+                self._is_finishing = False
+            self._retire()
 
     def abandon(self) -> None:
         self.finish()
         if self.error and not self.is_reported:
             _log.error("a run that nobody waited for failed: %s", self.error)
+
+    def _retire(self) -> None:
+        assert self._queued
+        in_flight.runs.pop(self.finish, None)
+        (_, runner, _), self._queued = self._queued, None
+        self._idle.append(runner)

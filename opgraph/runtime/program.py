@@ -9,17 +9,19 @@ from itertools import starmap
 from operator import itemgetter
 from typing import Any
 
-from opgraph.errors import ArgumentError
+from opgraph.errors import ArgumentError, OutOfMemoryError
 from opgraph.ir import dims
 from opgraph.ir.desc import TensorDesc
 from opgraph.ir.dims import Bindings
 from opgraph.ir.graph import Graph
 from opgraph.ir.origin import blame_call
 from opgraph.ir.signature import match_shapes
+from opgraph.runtime import in_flight
 from opgraph.runtime._native import lib
 from opgraph.runtime.bound import BoundProgram
 from opgraph.runtime.call import Call, Shapes
 from opgraph.runtime.device import Device, open_device
+from opgraph.runtime.execution import Execution
 from opgraph.runtime.fallback import Run
 from opgraph.runtime.lowering import LoweredProgram
 from opgraph.runtime.memory import MemoryManager, memory_for
@@ -33,6 +35,7 @@ Arrays = Mapping[str, Any]
 
 _log = logging.getLogger(__name__)
 _og_run, _MISMATCH = lib.og_run, lib.OG_MISMATCH
+_queued_runs = in_flight.runs
 _DEFAULTS = Settings()
 
 
@@ -81,13 +84,10 @@ class Program:
     ) -> dict[str, Any]:
         """Compute the outputs: those given in `out`, or new arrays, or with `resident` new Tensors
         that stay on the device. `state` is updated in place."""
-        try:
-            runner = self._idle.pop()
-        except IndexError:
-            runner = self._new_runner()
+        runner = self._take_runner()
         try:
             execution = runner.recent
-            if execution is not None and not resident:
+            if execution is not None and not (resident or _queued_runs):
                 # Assume that the shapes have not changed. C checks that, and all else that matters.
                 try:
                     read = self._pick_feeds(feeds)
@@ -106,8 +106,7 @@ class Program:
                     if status != _MISMATCH:
                         execution.check(status)
             call = self.call(feeds, out, state, resident)
-            execution = runner.with_arena(call.plan)
-            call.attach(execution)
+            execution = self._attach(runner, call)
             execution.run()
             if not (call.plan.host_steps or self.graph.host_inputs or call.has_residents):
                 runner.recent = execution
@@ -125,13 +124,8 @@ class Program:
     ) -> PendingRun:
         """Queue a run on a stream of its own. The feeds may be changed as soon as this returns."""
         call = self.call(feeds, out, state, resident)
-        try:
-            runner = self._idle.pop()
-        except IndexError:
-            runner = self._new_runner()
-        execution = runner.with_arena(call.plan)
-        call.attach(execution)
-        return PendingRun(call, runner, execution, self._idle)
+        runner = self._take_runner()
+        return PendingRun(call, runner, self._attach(runner, call), self._idle)
 
     def bind(
         self,
@@ -172,9 +166,7 @@ class Program:
     def profile(self, feeds: Arrays, *, state: Arrays | None = None) -> list[tuple[str, float]]:
         """Run once, and return each step with its time in seconds."""
         call, runner = self.call(feeds, None, state), self._new_runner()
-        execution = runner.with_arena(call.plan)
-        call.attach(execution)
-        seconds = execution.run_timed()
+        seconds = self._attach(runner, call).run_timed()
         call.finish()
         return list(zip(call.plan.steps, seconds, strict=True))
 
@@ -188,6 +180,21 @@ class Program:
         self._plans.cache_clear()
         self._lowered.recycler.spares.clear()
         return self.memory.trim()
+
+    def _take_runner(self) -> Runner:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return self._new_runner()
+
+    def _attach(self, runner: Runner, call: Call) -> Execution:
+        try:
+            return runner.attach(call)
+        except OutOfMemoryError:
+            if not self._idle:
+                raise
+        self._idle.clear()  # their arenas may be all that is in the way
+        return runner.attach(call)
 
     def _shapes(self, descs: Iterable[TensorDesc], sizes: Mapping[str, int]) -> Shapes:
         if unknown := sizes.keys() - self._lowered.symbols:

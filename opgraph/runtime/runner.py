@@ -6,10 +6,10 @@ import functools
 
 from opgraph.errors import OutOfMemoryError
 from opgraph.ir.origin import Blame
+from opgraph.runtime.call import Call
 from opgraph.runtime.device import Device, Stream
 from opgraph.runtime.execution import Execution
 from opgraph.runtime.memory import Lease, MemoryManager
-from opgraph.runtime.plan import Plan
 from opgraph.runtime.settings import Settings
 from opgraph.runtime.staging import Staging
 
@@ -27,9 +27,9 @@ class Runner:
             functools.partial(Execution, stream=self.stream, staging=staging, settings=settings)
         )
 
-    def with_arena(self, plan: Plan) -> Execution:
-        """The plan's execution, on this runner's arena, which grows if it must."""
-        self.recent = None
+    def attach(self, call: Call) -> Execution:
+        """The call's execution, ready to run on this runner's arena, which grows if it must."""
+        plan, self.recent = call.plan, None
         if plan.arena_bytes > (self._arena.size if self._arena else 0):
             self._arena = None
             try:
@@ -39,4 +39,5 @@ class Runner:
                     raise
         execution = self.execution(plan)
         execution.use_arena(self._arena.address if self._arena else 0)
+        call.attach(execution)
         return execution

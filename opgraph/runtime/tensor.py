@@ -1,11 +1,10 @@
-"""Tensors that live on a device, and ATB's pack of them."""
+"""Tensors that live on a device."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
-import attrs
 import numpy as np
 
 from opgraph.errors import ArgumentError, DTypeError
@@ -60,6 +59,8 @@ class Tensor:
 
     def numpy(self) -> Array:
         """An array on the same memory, or a copy of a device's."""
+        if in_flight.runs:
+            settle(written=[self])
         return self._array
 
     @blame_call("copy_from")
@@ -78,7 +79,7 @@ class Tensor:
     def _overwrite(self, source: Any) -> None:
         if not self._array.flags.writeable:
             raise ArgumentError("expected a writable tensor, found a read-only one")
-        self._array[...] = self._fitted(source)
+        self.numpy()[...] = self._fitted(source)
 
     def _fitted(self, source: Any) -> Array:
         array = dtypes.convert(source.numpy() if isinstance(source, Tensor) else source, self.dtype)
@@ -86,12 +87,12 @@ class Tensor:
         return array
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
-        return np.array(self._array, dtype, copy=copy)
+        return np.array(self.numpy(), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
         if dtypes.name_of(self.dtype) == "bfloat16":
             raise DTypeError("numpy cannot export bfloat16 over DLPack; use numpy().view('uint16')")
-        return self._array.__dlpack__(**options)
+        return self.numpy().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._array.__dlpack_device__()
@@ -133,32 +134,19 @@ class DeviceTensor(Tensor):
     def nbytes(self) -> int:
         return _byte_count(self._desc)
 
-    @property
-    def place(self) -> Hashable:
-        return self.device, self._address
-
-    def overlaps(self, other: DeviceTensor) -> bool:
-        ends = (self._address + self.nbytes, other._address + other.nbytes)
-        return max(self._address, other._address) < min(ends)
-
     def numpy(self) -> Array:
-        self._settle(will_write=False)
+        settle(read=[self])
         array = new_array(self.shape, self.dtype)
         self._device.download(self._address, array)
         return array
 
     def _overwrite(self, source: Any) -> None:
-        self._settle(will_write=True)
+        settle(read=[source], written=[self])
         is_twin = isinstance(source, DeviceTensor) and source.device == self.device
-        if is_twin and source.desc == self.desc and not self.overlaps(source):
-            source._settle(will_write=False)
+        if is_twin and source.desc == self.desc and not span_of(self).overlaps(span_of(source)):
             self._device.copy_within(self._address, source._address, self.nbytes)
         else:
             self._device.upload(self._address, self._fitted(source))
-
-    def _settle(self, will_write: bool) -> None:
-        places = frozenset([self.place])
-        in_flight.settle(in_flight.Footprint(places, places if will_write else frozenset()))
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -173,7 +161,7 @@ class DeviceTensor(Tensor):
         own = self.__dlpack_device__()
         if wanted not in (None, own):
             raise BufferError(f"expected the DLPack device {own}, found {wanted}")
-        self._settle(will_write=True)
+        settle(written=[self])
         shared = copy_tensor(memory_for(self._device, None), self, self.desc) if copy else self
         return dlpack.export(self._desc, shared.data_ptr, own, shared)
 
@@ -185,12 +173,23 @@ class DeviceTensor(Tensor):
         return Tensor.to, (Tensor(self.numpy()), self.device)
 
 
-@attrs.define
-class VariantPack:
-    """An operation's inputs and outputs, in order: Tensors or numpy arrays, all the caller's."""
+def span_of(value: Tensor | Array) -> in_flight.Span:
+    if isinstance(value, DeviceTensor):
+        return in_flight.Span(value.device, value.data_ptr, value.data_ptr + value.nbytes)
+    array = value._array if isinstance(value, Tensor) else value
+    return in_flight.Span("", *np.lib.array_utils.byte_bounds(array))
 
-    in_tensors: Sequence[Any] = attrs.field(factory=list)
-    out_tensors: Sequence[Any] = attrs.field(factory=list)
+
+def footprint_of(read: Iterable[object], written: Iterable[object]) -> in_flight.Footprint:
+    """Of the Tensors and arrays among them."""
+    groups = ([x for x in group if isinstance(x, Tensor | np.ndarray)] for group in (read, written))
+    return in_flight.Footprint(*([*map(span_of, group)] for group in groups))
+
+
+def settle(read: Iterable[object] = (), written: Iterable[object] = ()) -> None:
+    """Finish the queued runs that would race with reading and writing these."""
+    if in_flight.runs:
+        in_flight.finish_racing(footprint_of(read, written))
 
 
 def empty_tensor(memory: MemoryManager, desc: TensorDesc) -> Tensor:

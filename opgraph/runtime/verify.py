@@ -17,6 +17,7 @@ from opgraph.ir.origin import Blame, describe
 from opgraph.ops.reference import evaluate_graph
 from opgraph.runtime.device import Device
 from opgraph.runtime.memory import MemoryManager
+from opgraph.runtime.pending import PendingRun
 from opgraph.runtime.program import Arrays, Program
 from opgraph.runtime.settings import Settings
 
@@ -56,6 +57,19 @@ class VerifyingProgram(Program):
         state: Arrays | None = None,
         resident: bool = False,
     ) -> dict[str, Any]:
+        graph, expected = self._original, self._check_nodes(feeds, state)
+        outputs = super().run(feeds, out=out, state=state, resident=resident)
+        for results, names in ((outputs, graph.outputs), (state or {}, graph.updates)):
+            for name, tensor in names.items():
+                self._compare(tensor, np.asarray(results[name]), expected[tensor])
+        return outputs
+
+    def run_async(self, feeds: Arrays, **options: Any) -> PendingRun:
+        self._check_nodes(feeds, options.get("state"))
+        return super().run_async(feeds, **options)
+
+    def _check_nodes(self, feeds: Arrays, state: Arrays | None) -> dict[str, Array]:
+        """Returns every tensor of the reference."""
         graph, call = self._original, self.call(feeds, None, state)
         given = dict(zip(graph.inputs, map(np.copy, call.read), strict=True))
         given |= {name: np.array((state or {})[name]) for name in graph.states}
@@ -64,11 +78,7 @@ class VerifyingProgram(Program):
         for node in graph.nodes:
             for name in filter(found.__contains__, node.outputs):
                 self._compare(name, found[name], expected[name])
-        outputs = super().run(feeds, out=out, state=state, resident=resident)
-        for results, names in ((outputs, graph.outputs), (state or {}, graph.updates)):
-            for name, tensor in names.items():
-                self._compare(tensor, np.asarray(results[name]), expected[tensor])
-        return outputs
+        return expected
 
     def _compare(self, tensor: str, found: Array, expected: Array) -> None:
         error = relative_error(found, expected)

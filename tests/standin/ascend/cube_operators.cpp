@@ -99,8 +99,6 @@ void convolution(Plan &plan, In self, In weight, In bias, List stride, List padd
   Operand w = plan.input("weight", weight, only(x.dtype), {x.rank(), x.rank()});
   auto b =
       bias ? std::optional(plan.input("bias", bias, only(x.dtype), {1, 1})) : plan.absent(true);
-  expect(x.dtype != F32 || math != KEEP_DTYPE || is_950(),
-         "a cubeMathType that lowers a float32 convolution's precision");
   int64_t filters = w.shape[0], rank = x.rank() - 2;
   expect(!b || b->shape[0] == filters, "a bias for each of ", filters, " filters");
   expect(

@@ -105,8 +105,6 @@ bool is_older_chip() {
   return name.rfind("Ascend310", 0) == 0;
 }
 
-bool is_950() { return chip().rfind("Ascend950", 0) == 0; }
-
 size_t padding_after(size_t bytes) { return round_up(bytes, 32) + 32 - bytes; }
 
 } // namespace standin

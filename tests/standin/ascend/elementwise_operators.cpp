@@ -137,7 +137,6 @@ void copied(Plan &plan, Out self, In source) {
   Operand x = plan.input("src", source, only(y.dtype), {1});
   expect(broadcast(x.shape, y.shape) == y.shape, x.shape, " to broadcast to ", y.shape);
   plan.is_elementwise = true;
-  plan.is_copy = x.is_dense() && y.is_dense() && x.span() == y.span();
   plan.kernel = [=](const Memory &memory) { copy(memory.view(y), memory.view(x)); };
 }
 

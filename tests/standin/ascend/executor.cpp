@@ -23,6 +23,13 @@ bool ends_its_storage(const Tensor &tensor) {
   return tensor.is_dense() && tensor.offset + tensor.span() == tensor.storage;
 }
 
+// The AI Core has no float64, and sorts only floats. Plans for the AI CPU are never repeatable.
+bool runs_on_ai_cpu(const Plan &plan) {
+  for (const Operand &operand : plan.operands)
+    if (operand.dtype == F64 && plan.name != "aclnnInplaceCopy") return true;
+  return plan.name == "aclnnSort" && !is_float(plan.operands[0].dtype);
+}
+
 // Older chips write whole blocks. So a dense result that has neighbours is copied into place.
 bool holds_a_copy(const Plan &plan) {
   for (const Operand &operand : plan.operands) {
@@ -204,7 +211,7 @@ aclnnStatus aclSetAclOpExecutorRepeatable(aclOpExecutor *executor) {
     if (executor != just_planned) {
       violate(Error::invalid, "it must directly follow the executor's first phase, on its thread");
     }
-    if (holds_a_copy(*plan) || is_refused_by_switch(plan->name)) {
+    if (holds_a_copy(*plan) || runs_on_ai_cpu(*plan) || is_refused_by_switch(plan->name)) {
       refuse(Error::unsupported, "this plan of " + plan->name + " cannot be repeated");
     }
     plan->repeatable = true;

@@ -25,7 +25,6 @@ std::shared_ptr<Stream> own_stream(aclrtStream handle);
 
 // Whether the chip is a 910A, 310P or 310B, which have no bfloat16 and no float32 matrix unit.
 bool is_older_chip();
-bool is_950();
 // The bytes after a block of device memory that belong to it.
 size_t padding_after(size_t bytes);
 
