@@ -70,7 +70,7 @@ def prepare(name):
         probe = [sys.executable, "-c", f"import opgraph; opgraph.Context({name!r})"]
         if not subprocess.run(probe, env=os.environ | variables, capture_output=True).returncode:
             return variables, None
-    return build_library(name, environment(name), "standin"), Control(build(name))
+    return build_library(name, environment(name), build(name).name), Control(build(name))
 
 
 @pytest.fixture(params=VENDORS)
