@@ -2,6 +2,7 @@
 
 from opgraph import ops
 from opgraph.compiler.pipeline import PASSES
+from opgraph.compiler.registers import RegisterUse, allocate_registers
 from opgraph.errors import (
     ArgumentError,
     BackendError,
@@ -68,6 +69,7 @@ __all__ = [
     "Plan",
     "PoolError",
     "Program",
+    "RegisterUse",
     "Sdk",
     "ShapeError",
     "SymbolicDim",
@@ -78,6 +80,7 @@ __all__ = [
     "VariantPack",
     "VendorBackend",
     "VerificationError",
+    "allocate_registers",
     "dtype_code",
     "get_include",
     "load",

@@ -12,7 +12,7 @@ import attrs
 
 import opgraph as og
 from opgraph import ops
-from opgraph_cpu.registers import Line, allocate_registers, merge_pairs
+from opgraph_cpu.registers import Line, encode, merge_pairs
 
 _ARITHMETIC_TYPES = {
     **dict.fromkeys(("boolean", "int8", "int16", "int32", "uint8", "uint16"), "int32"),
@@ -96,7 +96,7 @@ class Assembler:
         code = merge_pairs(self._code, outputs)
         return {
             "functions": " ".join(line.function for line in code),
-            "code": allocate_registers(code, outputs, first_output + len(outputs)),
+            "code": encode(code, outputs, first_output + len(outputs)),
         }
 
     def _translate(self, operation: ops.Operation, arguments: list[_Value], result: _Value) -> None:

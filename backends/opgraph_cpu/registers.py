@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+import opgraph as og
+
 # A function's name joins those of its steps. Each later step is commutative, so order is free.
 _CHAINS = ["add_add", "add_multiply", "multiply_add", "multiply_multiply", "multiply_multiply_add"]
 _MERGED = {f"{chain}.float32" for chain in _CHAINS}
@@ -51,31 +53,16 @@ def _is_square(line: Line) -> bool:
     return line.function == "multiply.float32" and len(set(line.arguments)) == 1
 
 
-def allocate_registers(
-    code: Sequence[Line], outputs: Mapping[int, int], first_scratch: int
-) -> list[int]:
+def encode(code: Sequence[Line], outputs: Mapping[int, int], first_scratch: int) -> list[int]:
     """The "code" attribute. Few scratch registers keep a tile's work in L1."""
-    last_use = {register: line for line in code for register in line.arguments}
-    places = dict(outputs)
-    free: dict[bool, list[int]] = {False: [], True: []}
-    is_one_column = {line.result: line.one_column for line in code}
-    unused, numbers = first_scratch, []
+    # A result may overwrite an argument, unless a conversion changes the elements' size.
+    uses = [
+        og.RegisterUse(line.result, line.arguments, "_to_" not in line.function, line.one_column)
+        for line in code
+    ]
+    places = og.allocate_registers(uses, outputs, first_scratch)
+    numbers: list[int] = []
     for line in code:
-        ending = [
-            register
-            for register in dict.fromkeys(line.arguments)
-            if register < 0 and register not in outputs and last_use[register] is line
-        ]
-        # A result may overwrite an argument, unless a conversion changes the elements' size.
-        for register in ending if "_to_" not in line.function else ():
-            free[is_one_column[register]].append(places[register])
-        if line.result not in places:
-            if not free[line.one_column]:
-                free[line.one_column].append(unused)
-                unused += 1
-            places[line.result] = free[line.one_column].pop()
-        for register in ending if "_to_" in line.function else ():
-            free[is_one_column[register]].append(places[register])
         registers = [places.get(register, register) for register in line.arguments]
         numbers += [line.one_column, places[line.result], *[*registers, 0, 0, 0][:4]]
     return numbers
