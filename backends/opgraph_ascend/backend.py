@@ -12,6 +12,7 @@ from typing import Any
 
 import opgraph as og
 from opgraph import ops
+from opgraph.expansions import Expanding, Obstacle, unwrapped
 from opgraph_ascend import calls
 from opgraph_ascend.obstacles import find_obstacle
 from opgraph_ascend.toolkit import Toolkit
@@ -20,7 +21,7 @@ _TENSOR_ALIGNMENT = 32
 _SET_UP = "source the toolkit's set_env.sh"
 
 
-class AscendBackend(og.VendorBackend):
+class AscendBackend(Expanding, og.VendorBackend):
     """Option: `reduced_precision`, which lets float32 products and convolutions round operands."""
 
     name = "ascend"
@@ -97,20 +98,17 @@ class AscendBackend(og.VendorBackend):
             )
         return {"reduced_precision": reduced}
 
-    def declines(self, operation: og.Operation, inputs: Sequence[og.TensorDesc]) -> str | None:
-        obstacle = find_obstacle(self._toolkit, operation, inputs)
-        return obstacle.reason if obstacle else None
-
-    def expand(self, operation: og.Operation, inputs: Sequence[og.Value]) -> og.Value | None:
-        obstacle = find_obstacle(self._toolkit, operation, [x.desc for x in inputs])
-        return obstacle.remedy(operation, *inputs) if obstacle and obstacle.remedy else None
+    def find_obstacle(
+        self, operation: og.Operation, inputs: Sequence[og.TensorDesc]
+    ) -> Obstacle | None:
+        return find_obstacle(self._toolkit, operation, inputs)
 
     def fuses(self, operation: og.Operation, inputs: Sequence[og.TensorDesc]) -> bool:
         return type(operation) in (ops.Matmul, ops.Add) and not self.declines(operation, inputs)
 
     def takes_layout(self, operation: og.Operation, position: int, layout: og.Layout) -> bool:
         """An unaligned start can change an op's workspace, so only copies are given one."""
-        operation = _unwrapped(operation)
+        operation = unwrapped(operation)
         if isinstance(operation, ops.Copy | ops.Bitcast):
             return True
         if layout.offset % _TENSOR_ALIGNMENT != 0:
@@ -120,11 +118,7 @@ class AscendBackend(og.VendorBackend):
     def lower(
         self, operation: og.Operation, inputs: Sequence[og.Operand], outputs: Sequence[og.Operand]
     ) -> og.KernelCall:
-        return calls.lower(self._toolkit, _unwrapped(operation), [x.desc for x in inputs])
-
-
-def _unwrapped(operation: og.Operation) -> og.Operation:
-    return operation.operation if isinstance(operation, calls.Direct) else operation
+        return calls.lower(self._toolkit, unwrapped(operation), [x.desc for x in inputs])
 
 
 def _strided_inputs(operation: og.Operation) -> Sequence[int]:

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
-import attrs
-import numpy as np
-
 import opgraph as og
 from opgraph import ops
+from opgraph.expansions.layers import bits_when_empty
+from opgraph.expansions.retyping import is_copy
 from opgraph_ascend.toolkit import Toolkit
-
-MAX_RANK = 8
 
 _SAME_NAME = (
     *(ops.Abs, ops.Add, ops.BitwiseNot, ops.Cast, ops.Ceil, ops.Floor, ops.FloorDivide, ops.Round),
@@ -57,41 +52,6 @@ _NAMES: dict[type, str] = {
 }
 
 
-@attrs.frozen
-class Direct(og.Operation):
-    """`operation` as its bare aclnn call. The nodes around it keep aclnn's meaning to opgraph's."""
-
-    operation: og.Operation
-
-    def output_descs(self, *descs: og.TensorDesc) -> list[og.TensorDesc]:
-        return self.operation.output_descs(*descs)
-
-    def decompose(self, *inputs: og.Value) -> Any:
-        return self.operation(*inputs)
-
-    def __str__(self) -> str:
-        return f"aclnn<{self.operation}>"
-
-
-class _DirectInPlace(Direct):
-    overwrites = 0
-
-
-@functools.lru_cache(maxsize=256)
-def direct(operation: og.Operation) -> Direct:
-    """Nodes share a kernel only if they share the instance."""
-    return Direct(operation) if operation.overwrites is None else _DirectInPlace(operation)
-
-
-def is_copy(operation: og.Operation, inputs: Sequence[og.TensorDesc]) -> bool:
-    """Whether it only moves bytes. A narrowing integer cast moves the low ones."""
-    if type(operation) is not ops.Cast:
-        return type(operation) in (ops.Copy, ops.Bitcast)
-    source, target = inputs[0].dtype, operation.dtype
-    narrows = source.kind in "iu" and target.kind in "iu" and target.itemsize <= source.itemsize
-    return narrows or source == target
-
-
 def call_name(operation: og.Operation) -> str | None:
     """Without "aclnn"."""
     if type(operation) is ops.Scatter:
@@ -113,8 +73,7 @@ def lower(
         # KEEP_DTYPE is 0, and ALLOW_FP32_DOWN_PRECISION is 1.
         attributes |= {"cube_math_type": toolkit.reduced_precision, "has_bias": len(inputs) == 3}
     if isinstance(operation, ops.Reduction | ops.Pool):
-        value = np.asarray(_result_of_nothing(operation, x), x.dtype)
-        attributes["bits_when_empty"] = value.view(f"i{x.dtype.itemsize}").item()
+        attributes["bits_when_empty"] = bits_when_empty(operation, x)
     return og.KernelCall(name, attributes)
 
 
@@ -152,10 +111,3 @@ def _attributes(operation: og.Operation, inputs: Sequence[og.TensorDesc]) -> dic
 def _window(slides: Sequence[Any]) -> dict[str, Any]:
     fields = {"size": "size", "stride": "stride", "dilation": "dilation", "padding": "before"}
     return {name: [getattr(slide, field) for slide in slides] for name, field in fields.items()}
-
-
-def _result_of_nothing(operation: ops.Reduction | ops.Pool, x: og.TensorDesc) -> Any:
-    if isinstance(operation, ops.Pool):
-        return {"max": -math.inf, "mean": math.nan}.get(operation.kind, 0)
-    with np.errstate(all="ignore"):
-        return type(operation)().reference(np.empty(0, x.dtype))

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
-
-import attrs
 
 import opgraph as og
 from opgraph import ops
-from opgraph_ascend.arithmetic import GATE_FLOOR
-from opgraph_ascend.calls import MAX_RANK, direct
-from opgraph_ascend.indexing import merged
+from opgraph.expansions import Remedy, direct
+from opgraph.expansions.arithmetic import GATE_FLOOR
+from opgraph.expansions.layers import affine, affine_desc, complete_layer_norm, pad_first
+from opgraph.expansions.shapes import MAX_RANK, multiply_in_three_axes
 from opgraph_ascend.toolkit import Toolkit
 
 Value = og.Value
@@ -95,65 +94,25 @@ def _pads_evenly(slide: Any, most: int) -> bool:
     )
 
 
-def adaptation(
-    operation: og.Operation, inputs: Sequence[og.TensorDesc]
-) -> Callable[..., Value] | None:
+def adaptation(operation: og.Operation, inputs: Sequence[og.TensorDesc]) -> Remedy | None:
     """For a node that fits once its operands are reshaped, padded or completed."""
     x = inputs[0]
     match operation:
         case ops.Matmul() if max(x.rank, inputs[1].rank) > _MAX_PRODUCT_RANK:
-            return _multiply_in_three_axes
-        case ops.LayerNorm():
-            wanted = [_affine_desc(operation, inputs)] * 2
-            return None if list(inputs[1:]) == wanted else _layer_norm
+            return multiply_in_three_axes
+        case ops.LayerNorm():  # aclnn makes a missing weight itself, and then refuses to repeat
+            wanted = [affine_desc(operation, inputs)] * 2
+            return None if list(inputs[1:]) == wanted else complete_layer_norm
         case ops.Conv():
             slides = operation.slides(x.shape, inputs[1].shape)
-            return None if all(_pads_evenly(s, _MAX_WINDOW) for s in slides) else _pad_first
+            return None if all(_pads_evenly(s, _MAX_WINDOW) for s in slides) else pad_first
     return None
-
-
-def multiply_widened(_: ops.Matmul, a: Value, b: Value) -> Value:
-    """For float32 sums of 16-bit floats, which aclnnMatmul would round to 16 bits on the way."""
-    return a.astype("float32") @ b.astype("float32")
-
-
-def _multiply_in_three_axes(operation: ops.Matmul, a: Value, b: Value) -> Value:
-    shape = operation.infer_shape([a.desc, b.desc])[0].shape
-    a, b = (merged(ops.broadcast_to(x, (*shape[:-2], *x.shape[-2:])), -2, -1) for x in (a, b))
-    return (a @ b).reshape(shape)
-
-
-def _pad_first(operation: ops.Conv, x: Value, weight: Value, *bias: Value) -> Value:
-    slides = operation.slides(x.shape, weight.shape)
-    padded = ops.pad(x, {axis: (s.before, s.after) for axis, s in enumerate(slides, 2)})
-    result: Value = attrs.evolve(operation, padding=0)(padded, weight, *bias)
-    return result
-
-
-def _affine_desc(
-    operation: ops.LayerNorm | ops.RmsNorm, inputs: Sequence[og.TensorDesc]
-) -> og.TensorDesc:
-    x = inputs[0]
-    is_uniform = all(desc.dtype == x.dtype for desc in inputs)
-    return og.TensorDesc(x.shape[operation.axis :], x.dtype if is_uniform else "float32")
-
-
-def _affine(operation: ops.LayerNorm | ops.RmsNorm, inputs: Sequence[Value]) -> list[Value]:
-    """A weight and a bias. For a missing one aclnn makes its own, and then refuses to repeat."""
-    desc = _affine_desc(operation, [x.desc for x in inputs])
-    given = [x.astype(desc.dtype) for x in inputs[1:]]
-    return [ops.full(inputs[0], desc.shape, x, desc.dtype) for x in [*given, *(1, 0)[len(given) :]]]
-
-
-def _layer_norm(operation: ops.LayerNorm, *inputs: Value) -> Value:
-    result: Value = direct(operation)(inputs[0], *_affine(operation, inputs))
-    return result
 
 
 def rms_norm(operation: ops.RmsNorm, *inputs: Value) -> Value:
     """aclnnRmsNorm passes an infinity on, where the formula gives NaN."""
     x = inputs[0]
-    result: Value = direct(operation)(x, _affine(operation, inputs)[0])
+    result = direct(operation, x, affine(operation, inputs)[0])
     return result - (x - x)
 
 
@@ -161,13 +120,12 @@ def limit_gate(operation: ops.SwiGlu, x: Value) -> Value:
     """A floor under the first half only, since SiLU's formula gives NaN at -inf."""
     half = (x.shape[operation.axis] // 2, *[1] * (x.ndim - 1 - operation.axis % x.ndim))
     floors = ops.concat(ops.full(x, half, floor, x.dtype) for floor in (GATE_FLOOR, -math.inf))
-    result: Value = direct(operation)(ops.maximum(x, floors))
-    return result
+    return direct(operation, ops.maximum(x, floors))
 
 
 def log_softmax(operation: ops.LogSoftmax, x: Value) -> Value:
     """aclnn's formula loses a result close to 0, so that one is found from the rest of its row."""
-    result: Value = direct(operation)(x)
+    result = direct(operation, x)
     is_top = result > -0.5  # a probability above one half, of which a row has at most one
     rest = ops.where(is_top, 0, ops.exp(result)).sum(operation.axis, keepdims=True)
     return ops.where(is_top, ops.log1p(-rest), result)

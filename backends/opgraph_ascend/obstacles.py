@@ -2,31 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
 
 import opgraph as og
 from opgraph import ops
-from opgraph_ascend import arithmetic, calls, indexing, layers, retyping
-from opgraph_ascend.calls import MAX_RANK
+from opgraph.expansions import Obstacle, Remedy, arithmetic, indexing, retyping
+from opgraph.expansions.layers import multiply_widened
+from opgraph.expansions.shapes import MAX_RANK, by_rows, flattened
+from opgraph_ascend import calls, layers
 from opgraph_ascend.toolkit import Toolkit
-
-Remedy = Callable[..., og.Value]
-"""Takes the operation and its inputs. The nodes that it makes may meet obstacles of their own."""
-
-
-class Obstacle(NamedTuple):
-    """Without a remedy the operation's decomposition is tried, and then the user sees `reason`."""
-
-    reason: str
-    remedy: Remedy | None = None
 
 
 def find_obstacle(
     toolkit: Toolkit, operation: og.Operation, inputs: Sequence[og.TensorDesc]
 ) -> Obstacle | None:
     """In this order, so that a correction's `Direct` node is one that the device can run."""
-    if isinstance(operation, calls.Direct) or calls.is_copy(operation, inputs):
+    if retyping.is_copy(operation, inputs):
         return None
     if remedy := _composition(toolkit, operation, inputs):
         return Obstacle("it is built from other operations", remedy)
@@ -57,7 +48,7 @@ def _composition(
     if kind is ops.Argsort and retyping.is_float(dtype):
         return indexing.sort_by_integer_keys
     if isinstance(operation, ops.Matmul) and operation.wide_result and dtype.itemsize == 2:
-        return layers.multiply_widened if retyping.is_float(dtype) else None
+        return multiply_widened if retyping.is_float(dtype) else None
     return arithmetic.composition(kind, dtype)
 
 
@@ -86,9 +77,9 @@ def _reshaping(operation: og.Operation, inputs: Sequence[og.TensorDesc]) -> Reme
     rank = max(desc.rank for desc in inputs)
     match operation:
         case ops.Elementwise() if rank > MAX_RANK:
-            return _flattened
+            return flattened
         case ops.Reduction() | ops.Scan() | ops.Argsort() if rank > MAX_RANK:
-            return _by_rows
+            return by_rows
         case ops.Gather() if type(operation) is ops.Gather:
             data, indices = inputs
             if not indices.rank or data.rank + indices.rank - 1 > MAX_RANK:
@@ -113,17 +104,3 @@ def _correction(operation: og.Operation, inputs: Sequence[og.TensorDesc]) -> Rem
         case ops.Sign() if not is_float:
             return None
     return arithmetic.CORRECTIONS.get(type(operation))
-
-
-def _flattened(operation: Any, *inputs: og.Value) -> og.Value:
-    shape = operation.infer_shape([x.desc for x in inputs])[0].shape
-    result: og.Value = operation(*(indexing.flat(ops.broadcast_to(x, shape)) for x in inputs))
-    return result.reshape(shape)
-
-
-def _by_rows(operation: Any, x: og.Value) -> og.Value:
-    shape = operation.infer_shape([x.desc])[0].shape
-    if isinstance(operation, ops.Reduction):
-        operation = type(operation)((-1,), keepdims=True)
-    result: og.Value = operation(indexing.merged(x, -1))
-    return result.reshape(shape)

@@ -2,29 +2,18 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-import opgraph as og
 from opgraph import ops
-from opgraph_ascend.calls import MAX_RANK, direct
-from opgraph_ascend.retyping import is_float
-
-Value = og.Value
-
-
-def merged(x: Value, *cuts: int) -> Value:
-    """`x` with one axis for each run of axes between `cuts`."""
-    runs = zip((None, *cuts), (*cuts, None), strict=True)
-    sizes: Sequence[Any] = x.shape
-    return x.reshape([math.prod(sizes[start:stop]) for start, stop in runs])
-
-
-def flat(x: Value) -> Value:
-    return merged(x)
+from opgraph.expansions.obstacle import Remedy, direct
+from opgraph.expansions.shapes import MAX_RANK, flat, merged
+from opgraph.ir.desc import TensorDesc
+from opgraph.ir.dtypes import is_float
+from opgraph.ir.layout import Layout
+from opgraph.ops import Value
 
 
 def _sort_keys(x: Value) -> Value:
@@ -36,7 +25,7 @@ def _sort_keys(x: Value) -> Value:
 
 
 def sort_by_integer_keys(operation: ops.Argsort, x: Value) -> Value:
-    """aclnnSort does not say where NaN goes, and on some chips it sorts float32 as float16."""
+    """For a sort that does not say where NaN goes, or that rounds its floats."""
     order: Value = operation(_sort_keys(x))
     return order
 
@@ -57,7 +46,7 @@ def _positions(operation: ops.Gather | ops.Scatter, data: Value, indices: Value)
         data = merged(data, axis, axis + 1)
         axis, counts, indices = 1, data.shape, flat(indices)[:, None]
     total = ops.full(data, (), 0, "int64")
-    for other, stride in enumerate(og.Layout.dense(data.shape).strides):
+    for other, stride in enumerate(Layout.dense(data.shape).strides):
         steps = ops.arange(data, counts[other]).reshape(
             [counts[other], *[1] * (data.ndim - other - 1)]
         )
@@ -69,10 +58,8 @@ def gather_by_position(operation: ops.Gather, data: Value, indices: Value) -> Va
     return ops.gather(flat(data), _positions(operation, data, indices))
 
 
-def scatter_composition(
-    operation: ops.Scatter, inputs: Sequence[og.TensorDesc]
-) -> Callable[..., Value] | None:
-    """aclnn is asked only to replace whole slices, or to add and multiply in a vector."""
+def scatter_composition(operation: ops.Scatter, inputs: Sequence[TensorDesc]) -> Remedy | None:
+    """The library is asked only to replace whole slices, or to add and multiply in a vector."""
     data, indices, updates = inputs
     is_plain = type(operation) is ops.Scatter
     if is_plain and operation.combine == "replace" and data.rank <= MAX_RANK:
@@ -114,9 +101,7 @@ def _scatter_extreme(operation: ops.Scatter, data: Value, indices: Value, update
     return ops.scatter(data, ops.gather(indices, order), ops.gather(combine, order))
 
 
-def scatter_correction(
-    operation: ops.Scatter, inputs: Sequence[og.TensorDesc]
-) -> Callable[..., Value] | None:
+def scatter_correction(operation: ops.Scatter, inputs: Sequence[TensorDesc]) -> Remedy | None:
     may_repeat = operation.combine == "replace" and inputs[1].shape != (1,)
     return _scatter_last_wins if may_repeat else None
 
@@ -124,7 +109,7 @@ def scatter_correction(
 def _scatter_last_wins(
     operation: ops.Scatter, data: Value, indices: Value, updates: Value
 ) -> Value:
-    """aclnn writes duplicates in any order, so each of them is given the last one's update."""
+    """A device writes duplicates in any order, so each of them is given the last one's update."""
     (count,) = indices.shape
     order = ops.argsort(indices)
     ordered = ops.gather(indices, order)
@@ -136,7 +121,6 @@ def _scatter_last_wins(
     run = ops.cumsum(ends) - ends
     # The last of each run notes its place, and the others write to a spare slot at the end.
     slots = ops.full(indices, [count + 1], 0, "int64")
-    winners = direct(ops.Scatter())(slots, ops.where(is_last, run, count), order)
+    winners = direct(ops.Scatter(), slots, ops.where(is_last, run, count), order)
     chosen = ops.gather(updates, ops.gather(winners, run), operation.axis)
-    result: Value = direct(operation)(data, ordered, chosen)
-    return result
+    return direct(operation, data, ordered, chosen)

@@ -1,18 +1,18 @@
-"""Running an op in a dtype that aclnn has, and casts that aclnn leaves undefined."""
+"""Running an op in a dtype that a library has, and casts that it leaves undefined."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Set
+from collections.abc import Sequence, Set
 from typing import Any
 
 import numpy as np
 
-import opgraph as og
 from opgraph import ops
-from opgraph_ascend.calls import direct
-
-DType = np.dtype[Any]
+from opgraph.expansions.obstacle import Remedy, direct
+from opgraph.ir.desc import TensorDesc
+from opgraph.ir.dtypes import is_float as is_float
+from opgraph.ops import Operation, Value
 
 _SIGN_BIT = -(2**63)
 # The dtypes that hold every value of another, narrowest first.
@@ -23,42 +23,38 @@ _WIDER = {
     "float32": ("float64",),
 }
 _ORDERING = (ops.Less, ops.LessEqual, ops.Greater, ops.GreaterEqual, ops.Argsort)
+_SIGN_DEPENDENT = (ops.FloorDivide, ops.RightShift)
 _SELECTING = (ops.Maximum, ops.Minimum, ops.Max, ops.Min)
 
 
-def is_float(dtype: DType) -> bool:
-    return "float" in dtype.name
-
-
-def remedy(
-    operation: og.Operation, dtype: str, offered: Set[str]
-) -> Callable[..., og.Value] | None:
+def remedy(operation: Operation, dtype: str, offered: Set[str]) -> Remedy | None:
     """A way to the same result through one of the dtypes `offered`."""
     if wider := [name for name in _WIDER.get(dtype, ()) if name in offered]:
-        return functools.partial(_computed_as, wider[0])
-    if dtype != "uint64" or "int64" not in offered or isinstance(operation, ops.FloorDivide):
+        return functools.partial(computed_as, wider[0])
+    if dtype != "uint64" or "int64" not in offered or isinstance(operation, _SIGN_DEPENDENT):
         return None
     if isinstance(operation, _ORDERING + _SELECTING):
         return _ordered_as_signed
-    return functools.partial(_computed_as, "int64")  # the others are blind to the sign
+    return functools.partial(computed_as, "int64")  # the others are blind to the sign
 
 
-def _computed_as(dtype: str, operation: Any, *inputs: og.Value) -> og.Value:
+def computed_as(dtype: str, operation: Any, *inputs: Value) -> Value:
+    """The operation on operands cast to `dtype`, with its result cast back."""
     is_indexed = isinstance(operation, ops.Gather | ops.Scatter)
     selector = 1 if is_indexed else 0 if isinstance(operation, ops.Where) else None
-    result: og.Value = operation(
+    result: Value = operation(
         *(x if i == selector else x.astype(dtype) for i, x in enumerate(inputs))
     )
     return result.astype(operation.infer_shape([x.desc for x in inputs])[0].dtype)
 
 
-def _ordered_as_signed(operation: Any, *inputs: og.Value) -> og.Value:
-    result: og.Value = operation(*(x.astype("int64") ^ _SIGN_BIT for x in inputs))
+def _ordered_as_signed(operation: Any, *inputs: Value) -> Value:
+    result: Value = operation(*(x.astype("int64") ^ _SIGN_BIT for x in inputs))
     return (result ^ _SIGN_BIT).astype("uint64") if isinstance(operation, _SELECTING) else result
 
 
-def saturate(operation: ops.Cast, x: og.Value) -> og.Value:
-    """aclnnCast makes NaN 0, but says nothing of floats beyond the integer's range."""
+def saturate(operation: ops.Cast, x: Value) -> Value:
+    """For a cast that makes NaN 0, but is undefined beyond the integer's range."""
     dtype, limits = operation.dtype, np.iinfo(operation.dtype)
     if x.dtype.itemsize < 4:
         return x.astype("float32").astype(dtype)
@@ -72,7 +68,16 @@ def saturate(operation: ops.Cast, x: og.Value) -> og.Value:
     if int(top) > limits.max:
         top = np.nextafter(top, x.dtype.type(0))
     carrier = ops.Cast("int64" if dtype.itemsize == 8 else "int32")
-    result: og.Value = direct(carrier)(ops.clip(x, float(limits.min), top))
+    result = direct(carrier, ops.clip(x, float(limits.min), top))
     if int(top) < limits.max:
         result = ops.where(x > top, limits.max, result)
     return result.astype(dtype)
+
+
+def is_copy(operation: Operation, inputs: Sequence[TensorDesc]) -> bool:
+    """Whether it only moves bytes. A narrowing integer cast moves the low ones."""
+    if type(operation) is not ops.Cast:
+        return type(operation) in (ops.Copy, ops.Bitcast)
+    source, target = inputs[0].dtype, operation.dtype
+    narrows = source.kind in "iu" and target.kind in "iu" and target.itemsize <= source.itemsize
+    return narrows or source == target

@@ -1,24 +1,16 @@
-"""opgraph's element-wise meaning, where aclnn's differs or is undefined."""
+"""opgraph's element-wise meaning, where a library's differs or is undefined."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
-import opgraph as og
 from opgraph import ops
-from opgraph_ascend.calls import direct
-from opgraph_ascend.retyping import DType, is_float
-
-Value = og.Value
+from opgraph.expansions.obstacle import Remedy, direct
+from opgraph.ir.dtypes import DType, is_float
+from opgraph.ops import Operation, Value
 
 GATE_FLOOR = -200.0
-"""Below it GELU and SiLU are 0 in every dtype that aclnn has them for."""
-
-
-def _call(operation: og.Operation, *inputs: Value) -> Value:
-    result: Value = direct(operation)(*inputs)
-    return result
+"""Below it GELU and SiLU are 0 in every dtype of at most 32 bits."""
 
 
 def _spread(a: Value, b: Value) -> Value:
@@ -26,22 +18,22 @@ def _spread(a: Value, b: Value) -> Value:
     return ops.broadcast_to(a, ops.Equal().infer_shape([a.desc, b.desc])[0].shape)
 
 
-def _integer_floor_divide(operation: og.Operation, a: Value, b: Value) -> Value:
+def _integer_floor_divide(operation: Operation, a: Value, b: Value) -> Value:
     is_special = (b == 0) | (b == -1)  # the lowest integer over -1 overflows
-    return ops.where(is_special, a * b, _call(operation, a, ops.where(is_special, 1, b)))
+    return ops.where(is_special, a * b, direct(operation, a, ops.where(is_special, 1, b)))
 
 
-def _integer_mod(_: og.Operation, a: Value, b: Value) -> Value:
+def _integer_mod(_: Operation, a: Value, b: Value) -> Value:
     return ops.where(b == 0, 0, a - a // b * b)
 
 
-def _trunc_divide(_: og.Operation, a: Value, b: Value) -> Value:
+def _trunc_divide(_: Operation, a: Value, b: Value) -> Value:
     floor = a // b
     was_lowered = (floor < 0) & (floor * b != a)
     return floor + was_lowered.astype(a.dtype)
 
 
-def _integer_fmod(_: og.Operation, a: Value, b: Value) -> Value:
+def _integer_fmod(_: Operation, a: Value, b: Value) -> Value:
     return ops.where(b == 0, 0, a - ops.trunc_divide(a, b) * b)
 
 
@@ -56,8 +48,8 @@ def _float_divmod(a: Value, b: Value) -> tuple[Value, Value]:
     return quotient, ops.where(crosses, rest + b, ops.where(rest == 0, zero, rest))
 
 
-def _integer_power(_: og.Operation, base: Value, exponent: Value) -> Value:
-    """By squaring, since aclnn's may saturate or time out. Only 1 and -1 have negative powers."""
+def _integer_power(_: Operation, base: Value, exponent: Value) -> Value:
+    """By squaring, since a library's may saturate. Only 1 and -1 have negative powers."""
     dtype, is_signed = base.dtype, base.dtype.kind == "i"
     square, bits = (x.astype("int64" if dtype.itemsize == 8 else "int32") for x in (base, exponent))
     width = 8 * dtype.itemsize
@@ -70,32 +62,33 @@ def _integer_power(_: og.Operation, base: Value, exponent: Value) -> Value:
     return ops.where((exponent < 0) & (abs(base) != 1), 0, result) if is_signed else result
 
 
-def _shift(operation: og.Operation, a: Value, count: Value) -> Value:
+def _shift(operation: Operation, a: Value, count: Value) -> Value:
     last = 8 * a.dtype.itemsize - 1
     is_valid = (count >= 0) & (count <= last)
-    result = _call(operation, _spread(a, count), ops.where(is_valid, count, last))
+    result = direct(operation, _spread(a, count), ops.where(is_valid, count, last))
     fills_with_sign = isinstance(operation, ops.RightShift) and a.dtype.kind == "i"
     return result if fills_with_sign else ops.where(is_valid, result, 0)
 
 
-def _round(operation: og.Operation, x: Value) -> Value:
-    """aclnnRound drops the sign of a zero."""
-    return ops.where(abs(x) <= 0.5, x * 0, _call(operation, x))
+def _round(operation: Operation, x: Value) -> Value:
+    """For a call that drops the sign of a zero."""
+    return ops.where(abs(x) <= 0.5, x * 0, direct(operation, x))
 
 
-def _gated(operation: og.Operation, x: Value) -> Value:
-    """The documented formulas give NaN at -inf."""
-    return _call(operation, ops.maximum(x, GATE_FLOOR))
+def _gated(operation: Operation, x: Value) -> Value:
+    """The usual formulas give NaN at -inf."""
+    return direct(operation, ops.maximum(x, GATE_FLOOR))
 
 
-_Table = dict[type, Callable[..., Value]]
+_Table = dict[type, Remedy]
 
+# For calls that are right but for some values.
 CORRECTIONS: _Table = {
     ops.FloorDivide: _integer_floor_divide,
-    ops.Fmod: lambda operation, a, b: _call(operation, _spread(a, b), b),
+    ops.Fmod: lambda operation, a, b: direct(operation, _spread(a, b), b),
     ops.LeftShift: _shift,
     ops.RightShift: _shift,
-    ops.Sign: lambda operation, x: ops.where(x != x, x, _call(operation, x)),
+    ops.Sign: lambda operation, x: ops.where(x != x, x, direct(operation, x)),
     ops.Round: _round,
     ops.Gelu: _gated,
     ops.Silu: _gated,
@@ -123,7 +116,7 @@ _UNSIGNED: _Table = {
 }
 
 
-def composition(kind: type[Any], dtype: DType) -> Callable[..., Value] | None:
+def composition(kind: type[Any], dtype: DType) -> Remedy | None:
     """For an op that is always built from others in this dtype."""
     if kind is ops.Relu and dtype.name == "float64":
         return lambda _, x: ops.maximum(x, 0)
