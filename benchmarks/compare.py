@@ -1,110 +1,58 @@
 """Time opgraph beside ONNX Runtime and OpenVINO, and print a Markdown table.
 
-Every engine and thread count has its own process. They take turns, a short round each, and all
-but one are stopped meanwhile, so that no engine's spinning threads slow another.
+Every engine and thread count is a contestant of its own; see rounds.py.
 """
 
 import argparse
-import multiprocessing
 import os
-import signal
 import statistics
 import tempfile
-import time
-from multiprocessing.connection import Connection
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import onnx
 
 from engines import ENGINES
 from limits import Limits
 from real_models import EXPORTED, TOLERANCE, relative_error
+from rounds import Contestant, Task, format_time, save_workload, saved_feeds, speed_up, take_turns
 from workloads import WORKLOADS, exported
 
 PEERS = [name for name in ENGINES if name != "opgraph"]
+TASK = "run"
 
 
-def serve(engine: str, path: Path, threads: int, connection: Connection) -> None:
-    feeds = dict(np.load(path.with_suffix(".npz")))
+def load(engine: str, path: Path, threads: int) -> dict[str, Task]:
     run, outputs = ENGINES[engine](str(path), threads)
-    connection.send(outputs(run(feeds)))
-    while seconds := connection.recv():
-        start, calls = time.perf_counter(), 0
-        while time.perf_counter() - start < seconds / 4:  # to win back the caches
-            run(feeds)
-            calls += 1
-        batch, samples = max(1, calls // 8), []
-        while time.perf_counter() - start < seconds or len(samples) < 3:
-            before = time.perf_counter()
-            for _ in range(batch):
-                run(feeds)
-            samples.append((time.perf_counter() - before) / batch)
-        connection.send(statistics.median(samples))
-
-
-class Contestant:
-    def __init__(self, engine: str, path: Path, threads: int) -> None:
-        self.engine, self.threads = engine, threads
-        self.rounds: list[float] = []
-        spawn = multiprocessing.get_context("spawn")
-        self._connection, theirs = spawn.Pipe()
-        self._process = spawn.Process(target=serve, args=(engine, path, threads, theirs))
-        self._process.start()
-        theirs.close()
-        self.outputs = self._receive_and_stop()
-
-    @property
-    def seconds(self) -> float:
-        return statistics.median(self.rounds)
-
-    def play_round(self, seconds: float) -> None:
-        os.kill(self._process.pid, signal.SIGCONT)
-        self._connection.send(seconds)
-        self.rounds.append(self._receive_and_stop())
-
-    def close(self) -> None:
-        self._process.kill()
-        self._process.join()
-
-    def _receive_and_stop(self) -> Any:
-        answer = self._connection.recv()
-        os.kill(self._process.pid, signal.SIGSTOP)
-        return answer
-
-
-def format_time(seconds: float) -> str:
-    return f"{seconds * 1e6:.3g} us" if seconds < 0.9995e-3 else f"{seconds * 1e3:.3g} ms"
+    call = partial(run, saved_feeds(path))
+    return {TASK: Task(call, lambda: outputs(call()))}
 
 
 def compare(name: str, folder: Path, options: argparse.Namespace) -> tuple[float, str]:
     """The speed-up over the faster peer, and the workload's row."""
     model, feeds = WORKLOADS[name]() if name in WORKLOADS else exported(name, options.exports)
     path = folder / "workload.onnx"
-    onnx.save(model, path)
-    np.savez(path.with_suffix(".npz"), **feeds)
+    save_workload(path, model, feeds)
     entries = [(peer, threads) for peer in PEERS for threads in {1, options.threads}]
-    field: list[Contestant] = []
+    field: dict[tuple[str, int], Contestant] = {}
     try:
         for engine, threads in [("opgraph", options.threads), *entries]:
-            field.append(Contestant(engine, path, threads))
-        for turn in range(options.rounds):
-            for contestant in field[turn % len(field) :] + field[: turn % len(field)]:
-                contestant.play_round(options.seconds)
+            field[engine, threads] = Contestant(partial(load, engine, path, threads))
+            field[engine, threads].wait_until_loaded()
+        our_results, *their_results = (contestant.results(TASK) for contestant in field.values())
+        take_turns(list(field.values()), options.rounds, options.seconds)
     finally:
-        for contestant in field:
+        for contestant in field.values():
             contestant.close()
-    ours = field[0]
-    error = float(np.max([relative_error(ours.outputs, peer.outputs) for peer in field[1:]]))
+    error = float(np.max([relative_error(our_results, results) for results in their_results]))
     if not error < TOLERANCE:
         raise SystemExit(f"{name}: the outputs differ from a peer's by {error:.1e}")
-    best = [min((c for c in field if c.engine == peer), key=lambda c: c.seconds) for peer in PEERS]
-    rival = min(best, key=lambda contestant: contestant.seconds)
-    ratios = [theirs / mine for theirs, mine in zip(rival.rounds, ours.rounds, strict=True)]
-    low, middle, high = statistics.quantiles(ratios, n=4)
-    cells = [name, format_time(ours.seconds)]
-    cells += [f"{format_time(peer.seconds)} ({peer.threads})" for peer in best]
+    seconds = {entry: contestant.seconds(TASK) for entry, contestant in field.items()}
+    best = [min([(peer, 1), (peer, options.threads)], key=seconds.get) for peer in PEERS]
+    ours, rival = field["opgraph", options.threads], field[min(best, key=seconds.get)]
+    low, middle, high = speed_up(ours.rounds[TASK], rival.rounds[TASK])
+    cells = [name, format_time(ours.seconds(TASK))]
+    cells += [f"{format_time(seconds[peer, threads])} ({threads})" for peer, threads in best]
     cells += [f"{middle:.2f}x", f"{low:.2f} to {high:.2f}", f"{error:.0e}"]
     return middle, f"| {' | '.join(cells)} |"
 
