@@ -111,11 +111,11 @@ def ranker(batch: int, features: int = 200, width: int = 16) -> Workload:
     return g.finish(*towers)
 
 
-def minilm(batch: int, tokens: int) -> Workload:
+def minilm(batch: int, tokens: int, path: Path | None = None) -> Workload:
     ids = np.random.default_rng(0).integers(1000, 20000, (batch, tokens))
     mask, types = np.ones_like(ids), np.zeros_like(ids)
     feeds = {"input_ids": ids, "attention_mask": mask, "token_type_ids": types}
-    return onnx.load(download_minilm()), feeds
+    return onnx.load(path or download_minilm()), feeds
 
 
 def exported(name: str, folder: Path) -> Workload:
