@@ -65,12 +65,12 @@ def last_line(text: str) -> str:
 
 
 def needs_build(name: str) -> bool:
-    kind = backend_class(name)
-    if not issubclass(kind, og.VendorBackend) or os.environ.get(library_variable(name)):
-        return False
     try:
+        kind = backend_class(name)
+        if not issubclass(kind, og.VendorBackend) or os.environ.get(library_variable(name)):
+            return False
         library = kind.library()
-    except og.BackendError:
+    except og.BackendError:  # the build then says what is missing
         return True
     sources = (
         Path(folder, file)

@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+import opgraph as og
 from device_checks import FAILED, PASSED, Outcome, build, conformance, sanitizers
 from device_engines import ENGINES, OURS, PEERS
 from device_timings import peer_versions, targets, timing_rows, timings
@@ -51,8 +52,11 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     options.report = options.report or Path(f"opgraph-hardware-{options.backend}.json")
     if options.backend not in PEERS:
         parser.error(f"expected one of {', '.join(PEERS)}, found {options.backend!r}")
-    if options.minilm and not options.minilm.is_file():
-        parser.error(f"expected a file for --minilm, found {options.minilm}")
+    if options.minilm:
+        try:
+            og.load(options.minilm)
+        except og.OpGraphError as error:
+            parser.error(f"--minilm: {error}")
     if options.report.is_dir() or not options.report.parent.is_dir():
         parser.error(f"expected a file in an existing folder for --report, found {options.report}")
     return options

@@ -151,11 +151,11 @@ def test_minilm_is_skipped_when_it_cannot_be_downloaded(run, monkeypatch):
 @pytest.mark.parametrize(
     ("factor", "expected"), [(1, "passed"), (1.001, "failed"), (np.nan, "failed")]
 )
-def test_a_wrong_result_gets_no_time(tmp_path, monkeypatch, factor, expected):
-    monkeypatch.setattr(os, "environ", dict(os.environ))
+def test_a_wrong_result_gets_no_time(vendor, tmp_path, factor, expected):
     path = tmp_path / "gelu.onnx"
     save_workload(path, *WORKLOADS["gelu-2x2"]())
-    tasks = load_opgraph("cpu", path, with_copy=False)
+    with mock.patch.dict(os.environ):
+        tasks = load_opgraph(vendor, path, with_copy=False)
     contestant = mock.Mock(tasks=[*tasks], rounds={mode: [1.0] * 3 for mode in tasks})
     contestant.results = lambda mode: [output * factor for output in tasks[mode].results()]
     options = Namespace(rounds=3, seconds=1)
