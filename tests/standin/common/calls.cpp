@@ -52,10 +52,10 @@ std::string show(const Integers &numbers) {
 
 void refuse(Error error, const std::string &message) { throw Failure{error, message}; }
 
-void violate(Error error, const std::string &message) {
+void violate(Error error, const std::string &message, int code) {
   Script &script = forever<Script>();
   script.violations.push_back(text(script.current, ": ", message));
-  refuse(error, message);
+  throw Failure{error, message, code};
 }
 
 void locked(const std::function<void()> &body) {

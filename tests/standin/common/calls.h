@@ -57,7 +57,7 @@ struct Failure {
 // An error that a correct program may meet, such as a full device.
 [[noreturn]] void refuse(Error error, const std::string &message);
 // A broken rule. It is recorded too, since a caller may ignore a status and a device may not check.
-[[noreturn]] void violate(Error error, const std::string &message);
+[[noreturn]] void violate(Error error, const std::string &message, int code = 0);
 
 enum class OnInjection {
   skip,  // the call does nothing

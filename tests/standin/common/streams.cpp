@@ -16,7 +16,7 @@ void Stream::launch(const std::string &name, Work kernel) {
     try {
       kernel();
     } catch (const Failure &failure) {
-      refuse(failure.error, text(name, ": ", failure.message));
+      throw Failure{failure.error, text(name, ": ", failure.message), failure.code};
     }
   };
   enqueue(count_launch(name, named));
@@ -30,7 +30,7 @@ void Stream::advance(uint64_t position) {
     try {
       work();
     } catch (const Failure &failure) {
-      if (!fault) fault = failure.message;
+      if (!fault) fault = Failure{Error::kernel_fault, failure.message, failure.code};
     }
   }
 }
@@ -38,7 +38,7 @@ void Stream::advance(uint64_t position) {
 void Stream::synchronize(uint64_t position) {
   forbid_capture(Error::capturing, "a sync");
   advance(position);
-  if (fault) refuse(Error::kernel_fault, *std::exchange(fault, std::nullopt));
+  if (fault) throw *std::exchange(fault, std::nullopt);
 }
 
 void Stream::forbid_capture(Error error, const char *action) {

@@ -30,7 +30,7 @@ struct Stream {
   const void *context; // whatever owns streams for this vendor
   std::deque<Work> queue = {};
   uint64_t finished = 0;
-  std::optional<std::string> fault = {}; // the first one since it was last reported
+  std::optional<Failure> fault = {}; // the first one since it was last reported
   std::optional<Graph> capture = {};
 
   void enqueue(Work work);
