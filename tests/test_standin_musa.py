@@ -212,13 +212,11 @@ def product(musa, blas, a, b, /, compute=SINGLE, **changes):
     """The arguments of mublasGemmEx for a @ b, with C left poisoned."""
     (m, k), n, code = a.shape, b.shape[1], TYPES[a.dtype.name]
     one, zero = (np.array(x, {HALF: "f2", DOUBLE: "f8"}.get(compute, "f4")) for x in (1, 0))
-    return {
-        **{"handle": blas, "a_operation": PLAIN, "b_operation": PLAIN, "m": m, "n": n, "k": k},
-        **{"alpha": one, "a": musa.upload(a.T), "a_type": code, "lda": m},
-        **{"b": musa.upload(b.T), "b_type": code, "ldb": k, "beta": zero},
-        **{"c": musa.new("musaMalloc", m * n * a.itemsize), "c_type": code, "ldc": m},
-        **{"compute": compute, "algorithm": 0, **changes},
-    }
+    given = {"handle": blas, "a_operation": PLAIN, "b_operation": PLAIN, "m": m, "n": n, "k": k}
+    given |= {"alpha": one, "a": musa.upload(a.T), "a_type": code, "lda": m}
+    given |= {"b": musa.upload(b.T), "b_type": code, "ldb": k, "beta": zero}
+    given |= {"c": musa.new("musaMalloc", m * n * a.itemsize), "c_type": code, "ldc": m}
+    return given | {"compute": compute, "algorithm": 0} | changes
 
 
 def multiply(musa, blas, a, b, /, compute=SINGLE, **changes):
