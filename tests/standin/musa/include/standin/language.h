@@ -42,6 +42,8 @@ STANDIN_ATOMIC(float, atomicAdd, old + value, float value)
 inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t{a} * b >> 32; }
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+inline long long __double_as_longlong(double value) { return __builtin_bit_cast(long long, value); }
+inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
 
 // The fast forms lose what CUDA's are documented to lose. glibc has a claim on the name __expf.
 inline float __fdividef(float a, float b) { return a * (fabsf(b) > 0x1p126f ? 0 / b : 1 / b); }
