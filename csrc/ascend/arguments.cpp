@@ -18,9 +18,16 @@ Object *keep(std::vector<Owner> &owners, Object *object, const char *creator) {
   return object;
 }
 
+aclFormat format_of(const Call &call, const View &view) {
+  static const std::map<size_t, aclFormat> by_rank = {
+      {2, ACL_FORMAT_NC}, {3, ACL_FORMAT_NCL}, {4, ACL_FORMAT_NCHW}, {5, ACL_FORMAT_NCDHW}};
+  auto found = by_rank.find(view.shape.size());
+  return call.has_channels && found != by_rank.end() ? found->second : ACL_FORMAT_ND;
+}
+
 // A result that ends where its storage does is taken to end its buffer too, and on the 910 and 310P
 // kernels then write past it. But it may be one part of a concat, so it declares an element more.
-aclTensor *create_tensor(const View &view, Address address, bool is_written) {
+aclTensor *create_tensor(const View &view, aclFormat format, Address address, bool is_written) {
   if (address.shift % view.item_size())
     throw Failure("expected an address that is a multiple of its element's size");
   int64_t offset = address.shift / view.item_size(), reach = offset + 1;
@@ -29,7 +36,7 @@ aclTensor *create_tensor(const View &view, Address address, bool is_written) {
   Integers storage =
       view.is_dense() && !offset && !is_written ? view.shape : Integers{reach + is_written};
   return aclCreateTensor(view.shape.data(), view.shape.size(), acl_dtype(view.dtype),
-                         view.strides.data(), offset, view.format, storage.data(), storage.size(),
+                         view.strides.data(), offset, format, storage.data(), storage.size(),
                          address.aligned);
 }
 
@@ -39,7 +46,8 @@ Arguments::Arguments(const Call &call, const std::vector<Address> &addresses) : 
   for (const auto *views : {&call.inputs, &call.outputs})
     for (const View &view : *views) {
       bool is_written = call.outputs.empty() ? tensors_.empty() : views == &call.outputs;
-      keep(tensors_, create_tensor(view, addresses[tensors_.size()], is_written),
+      keep(tensors_,
+           create_tensor(view, format_of(call, view), addresses[tensors_.size()], is_written),
            "aclCreateTensor");
     }
 }

@@ -6,39 +6,12 @@
 #include "failure.h"
 
 namespace ascend {
-namespace {
-
-// aclnn wants at least one axis, and judges contiguity by the strides even of axes of size 1.
-View view_of(const og_node &node, int operand) {
-  const og_desc &desc = node.descs[operand];
-  View view{operand, 0, desc.dtype, Integers(desc.shape, desc.shape + desc.rank),
-            Integers(desc.strides, desc.strides + desc.rank)};
-  if (!desc.rank) return view.reshaped({1});
-  Integers dense = View::dense_strides(view.shape);
-  for (size_t axis = 0; axis < dense.size(); axis++)
-    if (view.shape[axis] == 1) view.strides[axis] = dense[axis];
-  return view;
-}
-
-View as_rows(const View &view) {
-  return view.reshaped({view.count() / view.shape.back(), view.shape.back()});
-}
-
-void mark_channels(Call &call) {
-  static const std::map<size_t, aclFormat> by_rank = {
-      {2, ACL_FORMAT_NC}, {3, ACL_FORMAT_NCL}, {4, ACL_FORMAT_NCHW}, {5, ACL_FORMAT_NCDHW}};
-  for (auto *views : {&call.inputs, &call.outputs})
-    for (View &view : *views)
-      if (by_rank.count(view.shape.size())) view.format = by_rank.at(view.shape.size());
-}
-
-} // namespace
 
 Recipe::Recipe(const Operators &operators, const og_node &node)
     : workspace_pointer(node.input_count + node.output_count), operators_(operators) {
   Call call{};
   for (int operand = 0; operand < workspace_pointer; operand++)
-    (operand < node.input_count ? call.inputs : call.outputs).push_back(view_of(node, operand));
+    (operand < node.input_count ? call.inputs : call.outputs).push_back(og::view_of(node, operand));
   for (int64_t i = 0; i < node.attributes.count; i++)
     if (const og_attribute &item = node.attributes.items[i]; item.integers)
       call.integers[item.name].assign(item.integers, item.integers + item.count);
@@ -87,8 +60,8 @@ void Recipe::add_call(Call call, const std::string &name) {
       std::swap(weight.shape[0], weight.shape[1]);
       std::swap(weight.strides[0], weight.strides[1]);
     }
-    in = {in[2].reshaped({in[2].count()}), as_rows(in[0]), weight};
-    out[0] = as_rows(out[0]);
+    in = {in[2].reshaped({in[2].count()}), in[0].as_rows(), weight};
+    out[0] = out[0].as_rows();
   } else if (name == "RmsNorm") {
     std::fill(shape.end() - in[1].shape.size(), shape.end(), 1);
     out.push_back(scratch(OG_FLOAT32, shape));
@@ -102,7 +75,7 @@ void Recipe::add_call(Call call, const std::string &name) {
     if (wanted.shape != shape) add_copy(order, wanted);
     return;
   }
-  if (name == "BatchNorm" || name == "Convolution" || name == "AvgPool2d") mark_channels(call);
+  call.has_channels = name == "BatchNorm" || name == "Convolution" || name == "AvgPool2d";
   calls.push_back(call);
 }
 
@@ -111,16 +84,28 @@ void Recipe::add_without_input(const Call &call, og_attributes attributes) {
   if (call.outputs.empty()) return;
   View result = call.outputs[0];
   if (og_integer(attributes, "has_bias", 0)) {
-    View bias = call.inputs.at(2);
-    bias.shape = result.shape;
-    bias.strides.assign(result.shape.size(), 0);
-    bias.strides.at(og_integer(attributes, "bias_axis", 0)) = 1;
-    return add_copy(bias, result);
+    int64_t axis = og_integer(attributes, "bias_axis", 0);
+    return add_copy(call.inputs.at(2).spread(result.shape, axis), result);
   }
   result.dtype = signed_dtype(result.dtype);
   int64_t bits = og_integer(attributes, "bits_when_empty", 0);
   calls.push_back(
       {find("InplaceFillScalar"), {result.reshaped({result.count()})}, {}, {{"value", {bits}}}});
+}
+
+void Recipe::add_copy(View from, View to, bool may_flip) {
+  og::SplitCopy copy(from, to, may_flip);
+  bool flips = !copy.flipped.empty();
+  bool is_staged = flips && !copy.to.is_dense(); // aclnnFlip writes only dense tensors
+  View stage = is_staged ? scratch(copy.to.dtype, copy.to.shape) : View{};
+  copy.for_each_piece([&](const View &source, const View &target) {
+    if (flips)
+      calls.push_back(
+          {find("Flip"), {source}, {is_staged ? stage : target}, {{"axes", copy.flipped}}});
+    if (!flips || is_staged)
+      calls.push_back({find("InplaceCopy"), {target, is_staged ? stage : source}, {}});
+    distinct_calls = std::min(distinct_calls, calls.size());
+  });
 }
 
 } // namespace ascend

@@ -26,12 +26,6 @@ class Recipe {
   const Operators &operators_;
 };
 
-// Data is moved as signed integers: every op takes those, and no NaN is altered.
-inline og_dtype signed_dtype(og_dtype dtype) {
-  int size = og_dtype_size(dtype);
-  return size == 1 ? OG_INT8 : size == 2 ? OG_INT16 : size == 4 ? OG_INT32 : OG_INT64;
-}
-
 } // namespace ascend
 
 #endif
