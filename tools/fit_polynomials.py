@@ -1,4 +1,4 @@
-"""Fit the polynomials of csrc/cpu/vector/vector_math.h and print them, highest degree first.
+"""Fit the polynomials of the CPU and MLU kernels and print them, highest degree first.
 
 Each is a weighted minimax fit by Lawson's iteration. Needs numpy and scipy.
 """
@@ -75,6 +75,14 @@ def main() -> None:
         0,
         6,
         6,
+    )
+    fit(
+        "gelu in csrc/mlu/functions.h: log2(P(-a))",
+        lambda a: special.log_ndtr(-a) / math.log(2),
+        lambda a: (a + 1) * np.maximum(gelu_tail(a), 1e-6),
+        0,
+        6,
+        8,
     )
 
 
