@@ -13,6 +13,7 @@ from opgraph.expansions.obstacle import Remedy, direct
 from opgraph.ir.desc import TensorDesc
 from opgraph.ir.dtypes import is_float as is_float
 from opgraph.ops import Operation, Value
+from opgraph.ops.reductions import extremes
 
 _SIGN_BIT = -(2**63)
 # The dtypes that hold every value of another, narrowest first.
@@ -45,7 +46,10 @@ def computed_as(dtype: str, operation: Any, *inputs: Value) -> Value:
     result: Value = operation(
         *(x if i == selector else x.astype(dtype) for i, x in enumerate(inputs))
     )
-    return result.astype(operation.infer_shape([x.desc for x in inputs])[0].dtype)
+    own = operation.infer_shape([x.desc for x in inputs])[0].dtype
+    if isinstance(operation, ops.Max | ops.Min) and not is_float(own):
+        result = ops.clip(result, *map(int, extremes(own)))  # of nothing, it is the wider limit
+    return result.astype(own)
 
 
 def _ordered_as_signed(operation: Any, *inputs: Value) -> Value:
