@@ -15,6 +15,7 @@ from standin.mlu.client import (  # noqa: F401
     ONE,
     WORKSPACE,
     ZERO,
+    NeuwareError,
     Result,
     cnnl_fixture,
     mlu_fixture,
@@ -261,6 +262,16 @@ def test_products(cnnl):
     with cnnl.breaking("shapes that multiply"):
         multiply(cnnl, a, b, expected, {})
     close(multiply(cnnl, X, b[None], X @ b.T, {transpose_b: 1, tf32: 0}), X @ b.T)
+
+
+def test_only_a_single_product_may_have_a_wider_result(mlu):
+    a, in_float = X.astype("f2"), {0: DTYPES[X.dtype], 4: 1}
+    expected = a.astype("f4") @ a.astype("f4").swapaxes(1, 2)
+    close(multiply(mlu, a[0], a[0], expected[0], in_float), expected[0])
+    with pytest.raises(NeuwareError, match="y cannot be float32"):
+        multiply(mlu, a, a, expected, in_float)
+    with mlu.breaking("the compute type FLOAT"):
+        multiply(mlu, a[0], a[0], expected[0], {4: 1})
 
 
 def windows(image, fill):

@@ -105,13 +105,6 @@ const char *cnrtGetErrorStr(cnrtRet_t) { return recent_error().c_str(); }
 // Any failed call leaves its status here, so a launch that succeeds may seem to have failed.
 cnrtRet_t cnrtGetLastError() { return std::exchange(last_error, cnrtSuccess); }
 
-cnrtRet_t cnrtGetLibVersion(int *major, int *minor, int *patch) {
-  return runtime_call(__func__, [&] {
-    required(major) = CNRT_MAJOR_VERSION;
-    required(minor) = required(patch) = 0;
-  });
-}
-
 cnrtRet_t cnrtGetDeviceCount(unsigned *count) {
   return runtime_call(__func__, [&] {
     check_any_device();

@@ -98,9 +98,11 @@ void product(Launch &op, bool batched, cnnlMatMulDescriptor_t descriptor,
   if (how.transpose_b) b = permuted(b, {1, 0});
   auto shape = matmul_shape(a.shape, b.shape);
   expect(shape.has_value(), text("shapes that multiply, found ", a.shape, " and ", b.shape));
-  op.compute(y, a.dtype, *shape, [first = factor(a, how.tf32), second = factor(b, how.tf32)] {
-    return matmul(first(), second());
-  });
+  bool widens = !batched && described(y.descriptor).dtype == F32;
+  op.compute(y, widens ? F32 : a.dtype, *shape,
+             [first = factor(a, how.tf32), second = factor(b, how.tf32)] {
+               return matmul(first(), second());
+             });
 }
 
 void Convolution::set(int rank, const int *pad, const int *stride, const int *dilation,

@@ -27,12 +27,6 @@ Copy directed_copy(void *target, const void *source, size_t bytes, cnrtMemTransD
   return copy;
 }
 
-Work filling(void *target, int value, size_t bytes) {
-  int device = current_device();
-  reach_device(device, target, bytes);
-  return [=] { memset(reach_device(device, target, bytes), value, bytes); };
-}
-
 } // namespace
 
 cnrtRet_t cnrtMalloc(void **address, size_t bytes) {
@@ -83,7 +77,7 @@ cnrtRet_t cnrtMemcpy(void *target, void *source, size_t bytes, cnrtMemTransDir_t
 cnrtRet_t cnrtMemset(void *target, int value, size_t bytes) {
   return runtime_call(__func__, [&] {
     check_may_block();
-    filling(target, value, bytes)();
+    memset(reach_device(current_device(), target, bytes), value, bytes);
   });
 }
 
@@ -95,8 +89,4 @@ cnrtRet_t cnrtMemcpyAsync(void *target, void *source, size_t bytes, cnrtQueue_t 
     Copy copy = directed_copy(target, source, bytes, direction);
     queue->enqueue([copy, device = queue->device] { copy.run(device); });
   });
-}
-
-cnrtRet_t cnrtMemsetAsync(void *target, int value, size_t bytes, cnrtQueue_t queue) {
-  return runtime_call(__func__, [&] { own_queue(queue)->enqueue(filling(target, value, bytes)); });
 }

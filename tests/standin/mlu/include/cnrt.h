@@ -4,8 +4,6 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define CNRT_MAJOR_VERSION 6
-
 typedef enum {
   cnrtSuccess = 0,
   cnrtErrorNotReady = 1,
@@ -72,7 +70,6 @@ extern "C" {
 
 const char *cnrtGetErrorStr(cnrtRet_t status);
 cnrtRet_t cnrtGetLastError(void);
-cnrtRet_t cnrtGetLibVersion(int *major, int *minor, int *patch);
 cnrtRet_t cnrtGetDeviceCount(unsigned int *count);
 cnrtRet_t cnrtSetDevice(int device);
 cnrtRet_t cnrtGetDevice(int *device);
@@ -87,7 +84,6 @@ cnrtRet_t cnrtMemcpy(void *target, void *source, size_t bytes, cnrtMemTransDir_t
 cnrtRet_t cnrtMemcpyAsync(void *target, void *source, size_t bytes, cnrtQueue_t queue,
                           cnrtMemTransDir_t direction);
 cnrtRet_t cnrtMemset(void *target, int value, size_t bytes);
-cnrtRet_t cnrtMemsetAsync(void *target, int value, size_t bytes, cnrtQueue_t queue);
 
 cnrtRet_t cnrtQueueCreate(cnrtQueue_t *queue);
 cnrtRet_t cnrtQueueDestroy(cnrtQueue_t queue);
