@@ -50,7 +50,9 @@ def _missing_floats(
     replaces = isinstance(operation, ops.Scatter) and operation.combine == "replace"
     if replaces or isinstance(operation, ops.Where | ops.Gather):  # these only move bytes
         return None
-    names = {desc.dtype.name for desc in (*inputs, *operation.output_descs(*inputs))}
+    names = {desc.dtype.name for desc in inputs}
+    if isinstance(operation, ops.Cast):
+        names.add(operation.dtype.name)
     if "bfloat16" in names and not device.is_500_series:
         return f"mtp_{device.isa} has no bfloat16; use float16 or float32"
     if "float64" in names and not isinstance(operation, ops.Cast):
