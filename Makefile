@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV := .venv
 BUILD_INPUTS := setup.py pyproject.toml $(shell find csrc/include csrc/runtime csrc/cpu -type f)
+# cuBLAS is large, and only the test that compiles the CUDA backend needs it.
+TEST_TOOLS := $(VENV)/extra-test $(if $(shell command -v nvcc),$(VENV)/extra-cublas)
 export ORT_DISABLE_TELEMETRY := 1
 
 .PHONY: demo test test-backend lint bench clean
@@ -10,11 +12,11 @@ demo: $(VENV)/built
 	$(VENV)/bin/python examples/gelu_atb_style.py
 	$(VENV)/bin/python examples/custom_op.py
 
-test: $(VENV)/built $(VENV)/extra-test
+test: $(VENV)/built $(TEST_TOOLS)
 	$(VENV)/bin/python -m pytest -n auto $(ARGS)
 
 # Against the real SDK where there is a device, and otherwise against the stand-in.
-test-backend: $(VENV)/built $(VENV)/extra-test
+test-backend: $(VENV)/built $(TEST_TOOLS)
 	$(if $(NAME),,$(error expected a backend, as in: make test-backend NAME=ascend))
 	$(VENV)/bin/python -m pytest -n auto -k $(NAME) $(ARGS)
 	$(VENV)/bin/python tests/backends.py $(NAME) --report build/$(NAME)-report.json

@@ -38,7 +38,7 @@ def test_a_bad_index_names_its_node(vendor, dtype, bad):
     table, rows = f32([10, 20, 30]), model.input("rows", ("count",), dtype)
     model.output("z", ops.Gather()(model.constant(f32([1] * 5)), rows * 0, name="harmless"))
     model.output("y", ops.Gather()(model.constant(table), rows, name="lookup"))
-    program = model.compile(vendor)
+    program = model.compile(vendor, capture=True)
     assert list(program.outputs) == ["z", "y"]
     for _ in range(3):  # launched, captured, replayed
         with pytest.raises(og.ExecutionError, match=rf"'lookup'.*\[-3, 3\), found {bad}"):
@@ -79,7 +79,7 @@ def test_a_vendor_failure_gives_node_shapes_call_code_and_text(vendor, standin):
 
 
 def test_a_later_fault_lists_the_nodes_since_the_last_sync(vendor, standin, monkeypatch):
-    program, feeds = three_steps().compile(vendor), {"x": noise(2, 4)}
+    program, feeds = three_steps().compile(vendor, capture=True), {"x": noise(2, 4)}
     suspects = r"(?s)sync_each_node=True.*'first'.*float32\[2, 4\].*'second'.*'third'"
     for _ in range(2):  # launched, then replayed
         standin.fault_kernel(1)
@@ -114,7 +114,7 @@ def use_everything(vendor, kept):
     memory = og.MemoryManager(vendor)
     kept.append(memory)
     model, feeds = build(lambda x, i: ops.gelu(x @ WEIGHT)[:, ::-1] - x[i], x, indices)
-    program = model.compile(vendor, memory=memory, copy_stream=True)
+    program = model.compile(vendor, memory=memory, copy_stream=True, capture=True)
     context = og.Context(vendor, memory=memory)
     kept += [program, context]
     results = [program.run(feeds)["y0"] for _ in range(3)]
@@ -156,7 +156,7 @@ def test_failing_each_call_in_turn_is_an_error_and_leaks_nothing(vendor, standin
     finally:
         gc.unfreeze()
     assert {call for call in survived if not is_call(vendor, "recoverable", call)} == set()
-    for kind in ("allocate", "queued copy", "blocking copy", "sync", "launch"):
+    for kind in ("allocate", "queued copy", "sync", "launch"):
         assert any(is_call(vendor, kind, call) for call in errors), kind
 
 

@@ -214,7 +214,7 @@ def test_a_steady_plan_is_replayed_with_new_data(vendor, standin):
     if not og.Context(vendor).device.offers("begin_capture"):
         pytest.skip("the backend has no graph capture")
     x = noise(2, 8)
-    bound = layer_model(WEIGHT).compile(vendor).bind({"x": x})
+    bound = layer_model(WEIGHT).compile(vendor, capture=True).bind({"x": x})
     bound.run()
     assert not bound.is_captured
     bound.run()
@@ -240,7 +240,7 @@ def test_without_capture_kernels_are_launched_one_by_one(vendor, standin, refuse
 
 
 def test_a_capture_does_not_outlive_its_addresses(vendor):
-    program = layer_model(WEIGHT).compile(vendor, memory=og.MemoryManager(vendor))
+    program = layer_model(WEIGHT).compile(vendor, capture=True, memory=og.MemoryManager(vendor))
     for seed, rows in enumerate([2, 2, 2, 3000, 2, 2, 2, 3000, 3000, 3000, 90000, 2, 0, 0, 0]):
         x = noise(rows, 8, seed=seed)
         assert_close(program.run({"x": x})["y"], layer(x, WEIGHT))
