@@ -158,6 +158,8 @@ def test_each_task_knows_its_place_and_starts_with_poisoned_nram(mlu, kind, clus
     found = run(mlu, "where", size=(16, 5), dim=(8, 2, 1), kind=kind)
     places = [(task % 4, task // 4 % clusters) if clusters else (0, 0) for task in range(16)]
     assert_array_equal(found, [(1, 16, *place, clusters) for place in places])
+    mlu.control.library.standin_last_launch.restype = ctypes.c_char_p
+    assert mlu.control.library.standin_last_launch().decode() == f"{kind} 8 20"
 
 
 @pytest.mark.parametrize(

@@ -21,8 +21,8 @@ CALLS = {
     "begin capture": "cnrtQueueBeginCapture",
     "end capture": "cnrtQueueEndCapture",
     "replay": "cnrtTaskTopoEntityInvoke",
-    # A failure of these cannot be reported.
-    "recoverable": r"\w*(Destroy|Free)\w*",
+    # A failure of these cannot be reported, or means plain launches in place of a replay.
+    "recoverable": r"\w*(Destroy|Free)\w*|cnrtTaskTopoInstantiate",
 }
 
 

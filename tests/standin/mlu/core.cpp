@@ -43,6 +43,7 @@ Core::Transfer Core::transfer(void *target, const void *source, unsigned bytes,
   bool loads = way == GDRAM2NRAM;
   Access access{{loads ? target : source, bytes}, loads};
   check_in_nram(access);
+  if (!loads) largest_store = std::max(largest_store, access.bytes);
   return {access, reach_device(device, loads ? source : target, bytes)};
 }
 

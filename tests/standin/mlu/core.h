@@ -38,6 +38,7 @@ struct Core {
   const char *intrinsic = "";
   std::vector<Transfer> pending = {};
   std::vector<Access> computed = {}; // since the last sync
+  size_t largest_store = 0;
 
   [[noreturn]] void fail(const std::string &message) const;
   // Checks and notes an operand of the compute pipeline.

@@ -17,6 +17,8 @@ using Codes = std::map<CodeKey, Code>;
 
 Core *running = nullptr;
 
+struct LastLaunch : std::string {};
+
 CodeKey key_of(const Code &code, int architecture) {
   return {code.library, code.file, code.name, architecture};
 }
@@ -50,12 +52,14 @@ std::vector<Place> places(int tasks, int clusters) {
   return all;
 }
 
-void run_task(Core core, const Kernel &kernel, const void *arguments) {
+// Returns the bytes of its largest copy to GDRAM.
+size_t run_task(Core core, const Kernel &kernel, const void *arguments) {
   std::shared_ptr<void> leave(nullptr, [](void *) { running = nullptr; });
   running = &core;
   kernel.run(arguments);
   core.intrinsic = "return";
   if (!core.pending.empty()) core.fail("an asynchronous copy is still pending");
+  return core.largest_store;
 }
 
 } // namespace
@@ -87,6 +91,11 @@ const Code &begin_task(const Code &on_host) {
 
 using namespace standin;
 
+// For tests. Of the last kernel that ran: its task type, dim.x, and its largest store in bytes.
+extern "C" [[gnu::visibility("default")]] const char *standin_last_launch() {
+  return forever<LastLaunch>().c_str();
+}
+
 // Its status goes to cnrtGetLastError.
 void standin_launch(Kernel kernel, cnrtDim3_t dim, cnrtFunctionType_t type, cnrtQueue_t handle) {
   runtime_call("cnrtInvokeKernel", [&] {
@@ -100,9 +109,11 @@ void standin_launch(Kernel kernel, cnrtDim3_t dim, cnrtFunctionType_t type, cnrt
     std::vector<max_align_t> arguments(kernel.bytes / sizeof(max_align_t) + 1);
     memcpy(arguments.data(), kernel.arguments, kernel.bytes);
     queue->launch("a BANG C kernel", [=] {
+      size_t largest = 0;
       for (Place place : places(dim.x * dim.y * dim.z, clusters)) {
-        run_task({target, device, place}, kernel, arguments.data());
+        largest = std::max(largest, run_task({target, device, place}, kernel, arguments.data()));
       }
+      forever<LastLaunch>().assign(text(type, " ", dim.x, " ", largest));
     });
   });
 }
