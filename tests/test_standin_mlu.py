@@ -266,6 +266,15 @@ def test_a_workspace_is_needed_whole_and_is_overwritten(mlu):
     assert_array_equal(mlu.read(room), 255)
 
 
+def test_a_copy_may_interleave_with_its_source_but_not_meet_it(mlu):
+    x, half = mlu.tensor(X), X.reshape(2, 4)[:, :2]
+    left, middle, right = (mlu.view(x.address + offset, half) for offset in (0, 4, 8))
+    with mlu.breaking("y not to overlap x"):
+        mlu.cnnlCopy_v2(mlu.handle, middle, left, WORKSPACE)
+    mlu.cnnlCopy_v2(mlu.handle, left, right, WORKSPACE)
+    assert_array_equal(mlu.read(x), np.tile(half, 2).ravel())
+
+
 def test_with_an_empty_operand_nothing_is_written(mlu):
     how = mlu.descriptor("Reduce", "ReduceDescriptor_v2", [0], 1, 0, 2, 0, 0, 0, 0.0)
     arguments = [how, mlu.view(0, X[:0]), None, None, WORKSPACE, Result(X[:1]), None, None]

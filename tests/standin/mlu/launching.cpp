@@ -1,8 +1,25 @@
 #include "launching.h"
 
+#include <algorithm>
 #include <cstring>
 
 namespace standin {
+namespace {
+
+// Strided operands, which have one dtype, may interleave in a buffer without sharing an element.
+bool share_an_element(const Operand &x, const Operand &y) {
+  if (!x.range().overlaps(y.range())) return false;
+  if (x.is_dense() && y.is_dense()) return true;
+  int64_t distance = (intptr_t(x.address) - intptr_t(y.address)) / int64_t(size_of(y.dtype));
+  std::vector<bool> written(y.span());
+  for (int64_t offset : offsets(y.shape, y.strides)) written[offset] = true;
+  Integers read = offsets(x.shape, x.strides);
+  return std::any_of(read.begin(), read.end(), [&](int64_t offset) {
+    return size_t(offset + distance) < written.size() && written[offset + distance];
+  });
+}
+
+} // namespace
 
 std::shared_ptr<Handle> own_handle(cnnlHandle_t handle) {
   auto found = find<Handle>(handle);
@@ -108,7 +125,7 @@ Operand Launch::output(const Argument &argument, Types types, const Integers &sh
   for (const Operand &x : operands_) {
     bool replaces = in_place && x.address == y.address && x.range().bytes == y.range().bytes &&
                     count(x.shape) == count(shape);
-    expect(replaces || !x.range().overlaps(y.range()), text(y.name, " not to overlap ", x.name));
+    expect(replaces || !share_an_element(x, y), text(y.name, " not to overlap ", x.name));
   }
   return operands_.emplace_back(y);
 }
