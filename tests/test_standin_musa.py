@@ -106,7 +106,7 @@ def test_each_thread_has_its_own_device(musa):
     with musa.violation(400, "expected a stream of device 1, found one of device 0"):
         musa.launch("add")
     with musa.violation(1, "expected a live stream, found NULL"):
-        musa.musaStreamSynchronize(None)
+        musa.musaEventRecord(musa.new("musaEventCreate"), None)
 
 
 def test_copies_wait_for_a_sync_and_only_a_pageable_source_is_read_at_once(musa):
@@ -119,6 +119,17 @@ def test_copies_wait_for_a_sync_and_only_a_pageable_source_is_read_at_once(musa)
     assert result.tolist() == [0, 0]
     musa.musaStreamSynchronize(musa.stream)
     assert result.tolist() == [1, 5]
+
+
+@pytest.mark.parametrize("synced", [True, False])
+def test_other_streams_see_a_blocking_upload_only_after_a_sync_of_null(musa, synced):
+    x, y = musa.empty(8), np.zeros(8, "f4")
+    musa.musaMemcpy(x, X, 32, TO_DEVICE)
+    if synced:
+        musa.musaStreamSynchronize(None)
+    musa.musaMemcpyAsync(y, x, 32, TO_HOST, musa.stream)
+    musa.musaStreamSynchronize(musa.stream)
+    assert (y == X).all() == synced
 
 
 @pytest.mark.parametrize("waits", [True, False])

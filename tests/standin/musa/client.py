@@ -62,6 +62,7 @@ class Client:
     def upload(self, array):
         address = self.new("musaMalloc", array.nbytes)
         self.musaMemcpy(address, np.ascontiguousarray(array), array.nbytes, TO_DEVICE)
+        self.musaStreamSynchronize(None)
         return address
 
     def peek(self, address, shape, dtype="f4"):

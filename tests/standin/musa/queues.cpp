@@ -1,4 +1,5 @@
-// Streams, events and graphs. The NULL stream is refused, as are streams that would wait for it.
+// Streams, events and graphs. Of the NULL stream, only a sync is accepted.
+#include <map>
 #include <set>
 
 #include "runtime.h"
@@ -31,6 +32,13 @@ void create_event(musaEvent_t *event, unsigned flags) {
 }
 
 } // namespace
+
+Stream &default_stream() {
+  int device = current_device();
+  return forever<std::map<int, Stream>>()
+      .try_emplace(device, Stream{device, nullptr})
+      .first->second;
+}
 
 std::shared_ptr<Stream> own_stream(musaStream_t handle) {
   if (spoiled().count(handle)) {
@@ -65,12 +73,13 @@ musaError_t musaStreamDestroy(musaStream_t handle) {
 }
 
 musaError_t musaStreamSynchronize(musaStream_t stream) {
-  auto body = [&] { own_stream(stream)->synchronize(); };
+  auto body = [&] { (stream ? *own_stream(stream) : default_stream()).synchronize(); };
   return runtime_call(__func__, body, OnInjection::finish);
 }
 
 musaError_t musaDeviceSynchronize() {
   auto body = [&] {
+    default_stream().synchronize();
     for (const void *handle : handles_of(Stream::kind)) {
       if (find<Stream>(handle)->device == current_device())
         own_stream(musaStream_t(handle))->synchronize();

@@ -29,5 +29,7 @@ Chip chip();
 int current_device();
 // A live and usable stream of this thread's device.
 std::shared_ptr<Stream> own_stream(musaStream_t handle);
+// The NULL stream of this thread's device. Only musaMemcpy puts work on it.
+Stream &default_stream();
 
 } // namespace standin

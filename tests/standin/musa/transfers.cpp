@@ -27,10 +27,20 @@ musaError_t freeing(const char *name, void *address, void (*release)(void *)) {
   return runtime_call(name, body, OnInjection::finish);
 }
 
-Copy copy_of(void *target, const void *source, size_t bytes, musaMemcpyKind kind) {
+// A pageable source is read at once, and reaches the device in the stream's order.
+void enqueue_copy(Stream &stream, void *target, const void *source, size_t bytes,
+                  musaMemcpyKind kind) {
   Copy copy{target, kind != musaMemcpyDeviceToHost, source, kind != musaMemcpyHostToDevice, bytes};
   copy.check(current_device());
-  return copy;
+  std::shared_ptr<std::string> staged;
+  if (copy.is_pageable()) {
+    stream.forbid_capture(Error::capturing, "a copy of pageable memory");
+    if (kind == musaMemcpyHostToDevice) {
+      staged = std::make_shared<std::string>(static_cast<const char *>(source), bytes);
+      copy.source = staged->data();
+    }
+  }
+  stream.enqueue([copy, staged, device = stream.device] { copy.run(device); });
 }
 
 } // namespace
@@ -55,31 +65,20 @@ musaError_t musaMemGetInfo(size_t *available, size_t *total) {
   });
 }
 
-// It waits for no stream, since all of them are non-blocking.
+// As in CUDA, a copy within the device or from pageable memory may return before it has finished.
 musaError_t musaMemcpy(void *target, const void *source, size_t bytes, musaMemcpyKind kind) {
   return runtime_call(__func__, [&] {
     check_may_block();
-    copy_of(target, source, bytes, kind).run(current_device());
+    enqueue_copy(default_stream(), target, source, bytes, kind);
+    if (kind == musaMemcpyDeviceToHost || is_pinned(source)) default_stream().synchronize();
   });
 }
 
-// A pageable source is read before the call returns, and reaches the device in the stream's order.
-// That a pageable target is filled by then is unconfirmed, so here it needs a sync like any other.
+// That a pageable target is filled on return is unconfirmed, so it needs a sync like any other.
 musaError_t musaMemcpyAsync(void *target, const void *source, size_t bytes, musaMemcpyKind kind,
-                            musaStream_t handle) {
-  return runtime_call(__func__, [&] {
-    auto stream = own_stream(handle);
-    Copy copy = copy_of(target, source, bytes, kind);
-    std::shared_ptr<std::string> staged;
-    if (copy.is_pageable()) {
-      stream->forbid_capture(Error::capturing, "a copy of pageable memory");
-      if (kind == musaMemcpyHostToDevice) {
-        staged = std::make_shared<std::string>(static_cast<const char *>(source), bytes);
-        copy.source = staged->data();
-      }
-    }
-    stream->enqueue([copy, staged, device = stream->device] { copy.run(device); });
-  });
+                            musaStream_t stream) {
+  return runtime_call(__func__,
+                      [&] { enqueue_copy(*own_stream(stream), target, source, bytes, kind); });
 }
 
 musaError_t musaMemsetAsync(void *target, int byte, size_t bytes, musaStream_t handle) {
