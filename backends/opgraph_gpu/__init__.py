@@ -1,0 +1,5 @@
+"""What the MUSA and CUDA backends share: their kernels, and all that the compiler asks of them."""
+
+from opgraph_gpu.backend import GpuBackend
+
+__all__ = ["GpuBackend"]
