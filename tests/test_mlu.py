@@ -178,13 +178,16 @@ def test_each_queue_has_a_handle_of_its_own(standin):
 
 def test_a_failing_pool_setup_leaks_nothing(standin):
     model, feeds = build(lambda x: ops.avg_pool(x, 2), IMAGE)
+    (first := model.compile("mlu")).plan()
+    (last_question,) = [call for call in standin.calls() if "PoolingWorkspaceSize" in call]
     program = model.compile("mlu")
     before = standin.live()
-    standin.fail_call(1, "cnnlGetPoolingWorkspaceSize_v2")
-    with pytest.raises(og.BackendError, match="cnnlGetPoolingWorkspaceSize_v2 failed with code"):
+    standin.fail_call(1, last_question)
+    with pytest.raises(og.BackendError, match=f"{last_question} failed with code"):
         program.plan()
     assert standin.live() == before
-    assert_close(program.run(feeds)["y0"], TILES.mean((3, 5)))
+    for each in (first, program):
+        assert_close(each.run(feeds)["y0"], TILES.mean((3, 5)))
 
 
 def test_bfloat16_data_may_be_converted_and_multiplied():

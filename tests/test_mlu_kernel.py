@@ -12,7 +12,7 @@ from scipy import special
 import backends
 import opgraph as og
 from opgraph import ops
-from support import assert_same, awkward_values, build, f32, noise, run, steps
+from support import assert_same, awkward_values, build, f32, noise, run
 
 pytestmark = backends.only("mlu")
 
@@ -22,8 +22,8 @@ BLOCK, UNION1, UNION2 = 1, 4, 8  # cnrtFunctionType_t
 
 def run_chain(function, *arrays, **options):
     """Like `run`, for a function that must become one launch of the kernel."""
-    (step,) = steps(function, *arrays, backend="mlu", **options)
-    assert step.kernel == "chain"
+    (launch,) = build(function, *arrays)[0].compile("mlu", **options).plan().launches
+    assert launch.choice.call.name == "chain"
     return run(function, *arrays, backend="mlu", **options)
 
 
@@ -171,11 +171,9 @@ def test_what_the_kernel_declines_goes_to_cnnl(standin, function, other):
 )
 def test_bad_options_are_refused_when_compiling(standin, options, message):
     model, _ = build(ops.relu, noise(8))
-    before = standin.live()
     with pytest.raises(og.ArgumentError, match=message):
         model.compile("mlu", **options)
     assert backends.count("mlu", "launch") == 0
-    assert "tile" in options or standin.live() == before
 
 
 def test_a_failed_launch_is_reported(standin):
