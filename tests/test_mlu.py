@@ -1,5 +1,6 @@
 """Which CNNL calls a node becomes, and that opgraph's meaning survives them."""
 
+import gc
 import re
 
 import ml_dtypes
@@ -181,10 +182,12 @@ def test_a_failing_pool_setup_leaks_nothing(standin):
     (first := model.compile("mlu")).plan()
     (last_question,) = [call for call in standin.calls() if "PoolingWorkspaceSize" in call]
     program = model.compile("mlu")
+    gc.collect()
     before = standin.live()
     standin.fail_call(1, last_question)
     with pytest.raises(og.BackendError, match=f"{last_question} failed with code"):
         program.plan()
+    gc.collect()
     assert standin.live() == before
     for each in (first, program):
         assert_close(each.run(feeds)["y0"], TILES.mean((3, 5)))

@@ -78,7 +78,7 @@ def test_much_work_takes_every_core_as_a_union_task(standin):
 @pytest.mark.parametrize("tile", [None, 50, 300])
 def test_rows_and_scalars_are_broadcast_and_each_value_is_rounded(dtype, tile):
     def chain(x, row, plane, scale, maximum=ops.maximum):
-        return maximum(x * scale + row, plane) * x - abs(-row * x)
+        return maximum(x * scale + row, plane) * x - abs(-(row * x))
 
     arrays = [noise(*shape, dtype=dtype) for shape in [(3, 5, 67), (67,), (1, 5, 67), ()]]
     assert_same(run_chain(chain, *arrays, tile=tile, tasks=2), chain(*arrays, np.maximum))

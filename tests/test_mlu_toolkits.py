@@ -65,7 +65,7 @@ def test_the_mlu370_loses_no_nan(standin, on_new_device):
     [
         ({"chip": "mtp_290"}, r"\(mtp_372, mtp_592\), found mtp_290; .* an MLU370 or later"),
         ({"cnnl_major": 3}, r"expected CNNL \d.x, as at build time, found 3.x; .*build-backend"),
-        ({"devices": 0}, "driver is installed and that `cnmon` lists a device"),
+        ({"device_count": 0}, "driver is installed and that `cnmon` lists a device"),
     ],
 )
 def test_a_device_that_cannot_be_used(standin, on_new_device, switches, message):
