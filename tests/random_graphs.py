@@ -4,10 +4,12 @@ Every tensor carries its expected value and a bound on how far a correct engine 
 The bound is zero until an inexact function is used, so most results are compared exactly.
 """
 
+import re
 from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
+from hypothesis import assume, note
 from hypothesis import strategies as st
 from scipy import special
 
@@ -79,6 +81,17 @@ class RandomGraph:
         self.expected |= {f"y{i}": random.choice(self.pairs) for i in range(random.randint(0, 3))}
         for name, pair in self.expected.items():
             self.model.output(name, pair.value)
+
+    def check_unless_declined(self, reasons, **options):
+        """Compile and run it. A backend may decline it only for `reasons`, a pattern."""
+        note(str(self.model))
+        try:
+            program = self.model.compile(**options)
+        except og.UnsupportedError as error:
+            assert all(re.search(reasons, reason) for _, reason in error.reasons)
+            assume(False)
+        note(str(program.graph))
+        self.check(program.run(self.feeds))
 
     def check(self, outputs):
         for name, pair in self.expected.items():

@@ -1,13 +1,10 @@
 """Whole models on Ascend, with no node on the CPU."""
 
-import re
-
 import pytest
-from hypothesis import assume, given, note
+from hypothesis import given
 from hypothesis import strategies as st
 
 import backends
-import opgraph as og
 from minilm import minilm
 from random_graphs import random_graphs
 
@@ -22,14 +19,7 @@ DECLINED = (
 
 @given(random_graphs, st.booleans())
 def test_random_graphs_agree_with_numpy(graph, optimize):
-    note(str(graph.model))
-    try:
-        program = graph.model.compile(backend="ascend", optimize=optimize)
-    except og.UnsupportedError as error:
-        assert all(re.search(DECLINED, reason) for _, reason in error.reasons)
-        assume(False)
-    note(str(program.graph))
-    graph.check(program.run(graph.feeds))
+    graph.check_unless_declined(DECLINED, backend="ascend", optimize=optimize)
 
 
 @pytest.mark.parametrize("source", ["onnx", "composed"])

@@ -6,7 +6,7 @@ import re
 import ml_dtypes
 import numpy as np
 import pytest
-from hypothesis import assume, given, note, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import signal, special
 
@@ -209,14 +209,7 @@ DECLINED = (
 @settings(max_examples=settings().max_examples // 2)
 @given(random_graphs, st.booleans(), st.booleans())
 def test_random_graphs_agree_with_numpy(graph, optimize, bang):
-    note(str(graph.model))
-    try:
-        program = graph.model.compile("mlu", optimize=optimize, bang=bang)
-    except og.UnsupportedError as error:
-        assert all(re.search(DECLINED, reason) for _, reason in error.reasons)
-        assume(False)
-    note(str(program.graph))
-    graph.check(program.run(graph.feeds))
+    graph.check_unless_declined(DECLINED, backend="mlu", optimize=optimize, bang=bang)
 
 
 @pytest.mark.parametrize("source", ["onnx", "composed"])

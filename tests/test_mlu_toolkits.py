@@ -64,6 +64,7 @@ def test_the_mlu370_loses_no_nan(standin, on_new_device):
     "switches, message",
     [
         ({"chip": "mtp_290"}, r"\(mtp_372, mtp_592\), found mtp_290; .* an MLU370 or later"),
+        ({"chip": "mtp_613"}, "found mtp_613; run `OPGRAPH_MLU_ARCHS=613 opgraph build-backend"),
         ({"cnnl_major": 3}, r"expected CNNL \d.x, as at build time, found 3.x; .*build-backend"),
         ({"device_count": 0}, "driver is installed and that `cnmon` lists a device"),
     ],
@@ -83,15 +84,12 @@ def test_a_union_needs_its_clusters(standin, on_new_device):
     assert_same(on_new_device(ops.relu, X, task_type="union2"), np.maximum(X, 0))
 
 
-def test_a_build_for_another_generation_is_refused_with_its_fix(monkeypatch):
-    monkeypatch.setenv("OPGRAPH_MLU_ARCHS", "mtp_372")
-    variables = backends.build_library("mlu", {}, "372-only")
-    script = "import opgraph; opgraph.Context('mlu')"
-    done = subprocess.run(
-        [sys.executable, "-c", script], env=os.environ | variables, capture_output=True, text=True
-    )
-    fix = "(mtp_372), found mtp_592; run `OPGRAPH_MLU_ARCHS=592 opgraph build-backend mlu`"
-    assert fix in done.stderr
+def test_the_architectures_can_be_chosen(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPGRAPH_MLU_ARCHS", "mtp_592,613")
+    *kernels, host = MluBackend.compile_commands(tmp_path, tmp_path / "kernels.so")
+    flags = {tuple(word for word in command if "-arch=" in word) for command in kernels}
+    assert flags == {("--bang-mlu-arch=mtp_592", "--bang-mlu-arch=mtp_613")}
+    assert "-DOG_MLU_ARCHS=592,613" in host
 
 
 @pytest.mark.parametrize("archs", ["290", "592 compute_50", ","])

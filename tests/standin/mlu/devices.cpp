@@ -18,8 +18,11 @@ constexpr std::pair<Error, cnrtRet_t> STATUSES[] = {
     {Error::capture_broken, cnrtErrorQueueCaptureInvalidated},
 };
 
-constexpr Chip CHIPS[] = {
-    {290, 512 << 10, 16, 16}, {372, 768 << 10, 8, 8}, {592, 512 << 10, 12, 8}};
+// No figures are public for the 613, so it has those of the 592.
+constexpr Chip CHIPS[] = {{290, 512 << 10, 16, 16},
+                          {372, 768 << 10, 8, 8},
+                          {592, 512 << 10, 12, 8},
+                          {613, 512 << 10, 12, 8}};
 
 thread_local int chosen_device = -1;
 thread_local cnrtRet_t last_error = cnrtSuccess;
