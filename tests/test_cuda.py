@@ -11,11 +11,10 @@ import opgraph as og
 from opgraph_cuda import CudaBackend
 
 
-@pytest.fixture(scope="module")
-def built(tmp_path_factory):
+def build_strictly(folder):
     """The library for sm_90, and what ptxas says of its kernels."""
     root = CudaBackend.sdk.find() or pytest.skip("there is no CUDA toolkit")
-    library, report = tmp_path_factory.mktemp("cuda") / "cuda.so", ""
+    library, report = folder / "cuda.so", ""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OPGRAPH_CUDA_ARCHITECTURES", "sm_90")
         *kernels, link = CudaBackend.compile_commands(root, library)
@@ -27,18 +26,18 @@ def built(tmp_path_factory):
     return library, report
 
 
-def test_it_builds_loads_and_says_what_is_missing(built):
-    hidden = {"OPGRAPH_CUDA_LIBRARY": str(built[0]), "CUDA_VISIBLE_DEVICES": ""}
+def test_it_builds_loads_and_says_what_is_missing(tmp_path):
+    library, report = build_strictly(tmp_path)
+    hidden = {"OPGRAPH_CUDA_LIBRARY": str(library), "CUDA_VISIBLE_DEVICES": ""}
     command = [sys.executable, "-c", "import opgraph; opgraph.Context('cuda')"]
     error = subprocess.run(command, env=os.environ | hidden, capture_output=True, text=True).stderr
     cause = r"(35 \(cudaErrorInsufficientDriver|100 \(cudaErrorNoDevice)\): \w"
     assert re.search(rf"BackendError: cuda:0: cudaGetDeviceCount failed with code {cause}", error)
     assert "check that the CUDA driver is installed and that `nvidia-smi` lists a device" in error
 
-    # The same build, since another worker would repeat it for a test of its own.
     pattern = r"properties for (\S+)\n\s*(\d+) bytes stack frame, (\d+) bytes spill.*\n.*Used (\d+)"
-    kernels = {name: [*map(int, numbers)] for name, *numbers in re.findall(pattern, built[1])}
-    assert len(kernels) == built[1].count("Compiling entry function") > 10
+    kernels = {name: [*map(int, numbers)] for name, *numbers in re.findall(pattern, report)}
+    assert len(kernels) == report.count("Compiling entry function") > 10
     assert [name for name, (_, spills, _) in kernels.items() if spills] == []
     # Only the sine of a huge angle uses the stack. 64 registers let 1,024 threads be resident.
     assert all("map_kernel" in name for name, (stack, _, _) in kernels.items() if stack)

@@ -201,7 +201,8 @@ def test_a_missing_driver_or_device_is_a_clear_error(standin, monkeypatch, switc
     assert error.endswith("driver is installed and that `mthreads-gmi` lists a device")
 
 
-def test_a_missing_sdk_is_a_clear_error(monkeypatch, tmp_path):
+def test_a_missing_sdk_is_a_clear_error(standin, monkeypatch, tmp_path):
+    assert "MUSA toolkit 4.3 at " in MusaBackend.diagnose()["SDK"]
     monkeypatch.setenv("MUSA_HOME", str(tmp_path))
     with pytest.raises(og.BackendError, match=r"MUSA toolkit was not found.*set MUSA_HOME"):
         MusaBackend.build(tmp_path / "out.so")

@@ -1,5 +1,6 @@
 """mcc derives from clang, whose CUDA mode keeps host and device code apart."""
 
+import re
 import shutil
 import subprocess
 
@@ -46,10 +47,15 @@ def test_clang_accepts_the_kernels_as_device_code(tmp_path):
     (tmp_path / "musa_fp16.h").touch()
     command = [
         *("clang++", "-x", "cuda", "--cuda-device-only", "-nocudainc", "-nocudalib"),
-        *(f"--cuda-path={tmp_path}", "-std=c++17", "-fsyntax-only", "-Wall", "-Wextra", "-Werror"),
+        *(f"--cuda-path={tmp_path}", "-std=c++17", "-Wall", "-Wextra", "-Werror"),
+        *("-O2", "-S", "-Wno-pass-failed"),  # it cannot unroll around these mere declarations
         *("-DOG_MUSA", "-include", tmp_path / "language.h", f"-I{tmp_path}"),
         *(f"-I{standin.build('musa')}/include", f"-I{og.get_include()}"),
         *sorted(ROOT.glob("csrc/gpu/*.cu")),
     ]
-    finished = subprocess.run(command, capture_output=True, text=True)
+    finished = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert finished.returncode == 0, finished.stderr
+    # A helper that is not inlined makes every thread copy the kernel's arguments to its stack.
+    code = "".join(path.read_text() for path in tmp_path.glob("*.s"))
+    assert "map_kernel" in code
+    assert max(map(int, re.findall(r"__local_depot\d+\[(\d+)\]", code)), default=0) <= 64

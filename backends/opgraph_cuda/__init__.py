@@ -27,6 +27,7 @@ class CudaBackend(GpuBackend):
         fix="install version 12 or later, or set CUDA_HOME",
     )
     architecture_prefix = "sm_"
+    version_pattern = r"CUDART_VERSION\s+(\d+)(\d\d)\d\b"
 
     @classmethod
     def default_architectures(cls) -> Sequence[int]:
@@ -54,13 +55,6 @@ class CudaBackend(GpuBackend):
             *cls.search_folders(library.parent, root / "lib64", root / "lib"),
             *(f"-l:{library.name}", "-lcudart_static", "-ldl", "-lrt", "-pthread"),
         ]
-
-    @classmethod
-    def sdk_version(cls, root: Path) -> str | None:
-        header = root / "include/cuda_runtime_api.h"
-        text = header.read_text(errors="replace") if header.exists() else ""
-        found = re.search(r"#define\s+CUDART_VERSION\s+(\d+)(\d\d)\d\b", text)
-        return f"{found[1]}.{int(found[2])}" if found else None
 
     @classmethod
     def find_cublas(cls, root: Path) -> tuple[Path, Path]:

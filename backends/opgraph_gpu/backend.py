@@ -27,6 +27,8 @@ class GpuBackend(og.VendorBackend):
     """Option: `enable_tf32`, which lets large float32 products round their operands to 11 bits."""
 
     architecture_prefix: ClassVar[str]
+    version_pattern: ClassVar[str]
+    """Finds the major and the minor version in the runtime's header."""
     max_fused_instructions = 40
     max_fused_inputs = 20
 
@@ -74,6 +76,13 @@ class GpuBackend(og.VendorBackend):
             *(*objects.values(), *cls.host_options(root), "-o", str(output)),
         ]
         return [*([*compiler, "-c", source, "-o", made] for source, made in objects.items()), link]
+
+    @classmethod
+    def sdk_version(cls, root: Path) -> str | None:
+        header = root / f"include/{cls.name}_runtime_api.h"
+        text = header.read_text(errors="replace") if header.exists() else ""
+        found = re.search(rf"#define\s+{cls.version_pattern}", text)
+        return f"{found[1]}.{int(found[2])}" if found else None
 
     @staticmethod
     def search_folders(*folders: Path) -> list[str]:

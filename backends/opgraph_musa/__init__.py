@@ -26,6 +26,7 @@ class MusaBackend(GpuBackend):
     )
     variable_prefixes = ("MUSA_",)
     architecture_prefix = "mp_"
+    version_pattern = r"MUSART_VERSION\s+(\d+)(\d\d)\d\d\b"
 
     @classmethod
     def default_architectures(cls) -> Sequence[int]:

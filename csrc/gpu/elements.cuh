@@ -91,14 +91,16 @@ DEVICE void with_size(int size, Body body) {
 template <typename Word>
 DEVICE Word load_bits(const char *from, int size) {
   Word bits;
-  with_size<Word>(size, [&](auto zero) { bits = *reinterpret_cast<const decltype(zero) *>(from); });
+  with_size<Word>(
+      size, [&](auto zero) INLINED { bits = *reinterpret_cast<const decltype(zero) *>(from); });
   return bits;
 }
 
 template <typename Word>
 DEVICE void store_bits(char *to, int size, Word bits) {
-  with_size<Word>(
-      size, [&](auto zero) { *reinterpret_cast<decltype(zero) *>(to) = decltype(zero)(bits); });
+  with_size<Word>(size, [&](auto zero) INLINED {
+    *reinterpret_cast<decltype(zero) *>(to) = decltype(zero)(bits);
+  });
 }
 
 template <typename Word>

@@ -72,14 +72,15 @@ DEVICE void update(const Scattering &job, const Offsets<OPERANDS> &fibre, int64_
     return store_bits(to, job.size, load_bits<uint64_t>(from, job.size));
   uint64_t value = load_element<uint64_t>(to, job.dtype, job.size);
   const uint64_t other = load_element<uint64_t>(from, job.dtype, job.size);
-  with_combiner<uint64_t>(job.combiner, [&](auto combine) { value = combine(value, other); });
+  with_combiner<uint64_t>(job.combiner,
+                          [&](auto combine) INLINED { value = combine(value, other); });
   store_bits(to, job.size, value);
 }
 
 // With one short list, every thread can check it all before it writes.
 KERNEL scatter_few_kernel(const Scattering job) {
   if (thread_number() >= job.fibres.count || job.fault->code != OG_NO_FAULT) return;
-  const auto index_at = [&](int64_t position) {
+  const auto index_at = [&](int64_t position) INLINED {
     return read_index(job, locate(job.positions, position).of[INDICES]);
   };
   for (int64_t position = 0; position < job.positions.count; position++)

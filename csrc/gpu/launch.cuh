@@ -5,6 +5,9 @@
 #include "nest.h"
 
 #define DEVICE __device__ __forceinline__
+// For lambdas. A call would take the address of a kernel's arguments, and copy them for each
+// thread.
+#define INLINED __attribute__((always_inline))
 #define KERNEL __global__ void __launch_bounds__(kMaxThreads)
 
 namespace gpu {

@@ -13,7 +13,7 @@ DEVICE void compute(const Thread<Word> &thread, const Instruction line) {
   const Pack<Word> *a = &thread.held(line.a, 0), *b = &thread.held(line.b, 0);
   const Pack<Word> *c = &thread.held(line.c, 0);
   const unsigned end = thread.given.packs * blockDim.x;
-  with_function<Word>(line.opcode, [&](auto function) {
+  with_function<Word>(line.opcode, [&](auto function) INLINED {
     unsigned at = 0;
 #pragma unroll 1
     do {
@@ -70,8 +70,9 @@ DEVICE void multiply(const Thread<Word> &thread, const Instruction line) {
   if (line.extra == OG_FLOAT32) return dot_products<float, uint32_t, true>(thread, line);
   if (line.b == FLOAT) dot_products<float, uint16_t, false>(thread, line);
   else if (line.b != DOUBLE)
-    with_size<Word>(line.c,
-                    [&](auto zero) { dot_products<Word, decltype(zero), false>(thread, line); });
+    with_size<Word>(line.c, [&](auto zero) INLINED {
+      dot_products<Word, decltype(zero), false>(thread, line);
+    });
   else if constexpr (sizeof(Word) == 8) dot_products<double, Word, false>(thread, line);
   thread.round(line);
 }
@@ -80,7 +81,7 @@ DEVICE void multiply(const Thread<Word> &thread, const Instruction line) {
 template <typename Word>
 DEVICE Word fold(int opcode, Word total, const Word *words, int count, int stride) {
   if (count <= 0) return total;
-  with_combiner<Word>(opcode, [&](auto combine) {
+  with_combiner<Word>(opcode, [&](auto combine) INLINED {
     Word own = words[0];
 #pragma unroll 1
     for (int i = 1; i < count; i++) own = combine(own, words[i * stride]);
@@ -91,7 +92,7 @@ DEVICE Word fold(int opcode, Word total, const Word *words, int count, int strid
 
 template <typename Word>
 DEVICE Word fold_tile(const Thread<Word> &thread, const Instruction line, Word total) {
-  with_combiner<Word>(line.b, [&](auto combine) {
+  with_combiner<Word>(line.b, [&](auto combine) INLINED {
     EACH_PACK(pack, thread) {
       const int count = thread.valid(pack);
       if (count <= 0) break;

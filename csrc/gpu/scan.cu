@@ -52,7 +52,7 @@ KERNEL scan_kernel(const Level level) {
   const bool has_row = row < level.rows.count;
   const int64_t left = has_row ? level.columns - column : 0;
   const Offsets<2> starts = locate(level.rows, row);
-  const auto address = [&](int end, int i) {
+  const auto address = [&](int end, int i) INLINED {
     return level.pointers[end] + (starts.of[end] + (column + i) * level.strides[end]) * level.size;
   };
 

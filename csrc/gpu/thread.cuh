@@ -23,8 +23,7 @@ struct Thread {
 
   DEVICE int lane() const { return int(threadIdx.x) & ((1 << given.lane_shift) - 1); }
   DEVICE bool has_row() const { return row < Index(given.rows); }
-  // An empty row still has its statistics.
-  DEVICE bool has_work() const { return left > 0 || (column == 0 && has_row()); }
+  DEVICE bool has_work() const { return left >= 0; }
 
   // Neighbouring lanes hold neighbouring packs, so a thread's own lie this many columns apart.
   DEVICE int gap() const { return kPack << given.lane_shift; }
@@ -35,7 +34,9 @@ struct Thread {
   DEVICE void go_to(Index new_tile) {
     tile = new_tile;
     column = (chunk * Index(given.tiles_per_chunk) + tile) * given.packs * gap() + lane() * kPack;
-    left = has_row() ? Index(given.columns) - column : 0;
+    left = Index(given.columns) - column;
+    // An empty row still has its statistics, for its first thread to work out.
+    if (!has_row() || (left == 0 && column > 0)) left = -1;
   }
 
   DEVICE bool advance() {
@@ -49,7 +50,7 @@ struct Thread {
   DEVICE Pack<Word> &held(unsigned number, unsigned pack) const {
     Word *const registers = reinterpret_cast<Word *>(shared_memory) + blockDim.x;
     return reinterpret_cast<Pack<Word> *>(
-        registers)[threadIdx.x + (number * given.packs + pack) * blockDim.x];
+        registers)[threadIdx.x + number * (given.packs * blockDim.x) + pack * blockDim.x];
   }
 
   DEVICE void hold(const Instruction line, int pack, Pack<Word> bits) const {
@@ -114,7 +115,7 @@ struct Thread {
   DEVICE void load_packs(const Instruction *lines, int count) const {
     using Raw = std::conditional_t<sizeof(Bits) == 1, uint32_t,
                                    std::conditional_t<sizeof(Bits) == 2, uint64_t, Pack<Bits>>>;
-    const auto settle = [&](int pack, const Raw &raw) {
+    const auto settle = [&](int pack, const Raw &raw) INLINED {
       Pack<Word> words;
       EACH(i, kPack) {
         if constexpr (sizeof(Bits) >= 4) words.at[i] = raw.at[i];
@@ -134,7 +135,7 @@ struct Thread {
   }
 
   DEVICE void load(const Instruction *lines) const {
-    with_size<Word>(lines->c, [&](auto zero) {
+    with_size<Word>(lines->c, [&](auto zero) INLINED {
       using Bits = decltype(zero);
       if (lines->opcode == LOAD_PACKS && is_full()) return load_packs<Bits>(lines, lines->extra);
 #pragma unroll 1
@@ -144,7 +145,7 @@ struct Thread {
 
   DEVICE void store(const Instruction line) const {
     const Index stride = column_stride(line.a);
-    with_size<Word>(line.c, [&](auto zero) {
+    with_size<Word>(line.c, [&](auto zero) INLINED {
       using Bits = decltype(zero);
       Bits *to = address<Bits>(line.a, stride);
       EACH_PACK(pack, *this) {

@@ -96,7 +96,8 @@ struct Tiling {
     while (bytes_for(packs, threads) > kMaxSharedBytes) threads /= 2;
     shared_bytes = bytes_for(packs, threads);
     int64_t most_lanes = threads;
-    if (domain.crosses_rows()) most_lanes = kCrossingLanes;
+    if (domain.crosses_rows())
+      most_lanes = std::max<int64_t>(kCrossingLanes, threads >> log2_up(rows));
     else if (!program.has(is_reduction) && rows >= kFewRows)
       most_lanes = std::min(threads, kRunLanes);
     lane_shift = log2_up(std::min(divide_up(row_packs, packs), most_lanes));
