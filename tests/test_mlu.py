@@ -1,6 +1,7 @@
 """Which CNNL calls a node becomes, and that opgraph's meaning survives them."""
 
 import gc
+import os
 import re
 
 import ml_dtypes
@@ -75,6 +76,13 @@ def test_the_calls_of_an_op(standin, name):
     x, function, expected, calls = COARSE[name]
     assert_close(run(function, x, backend="mlu"), expected, 3e-5)
     assert re.fullmatch(calls, launched(standin)), launched(standin)
+
+
+def test_the_calls_are_those_of_the_installed_release(standin):
+    assert_close(run(lambda x: ops.sqrt(x / W[0]), X * X * W[0], backend="mlu"), abs(X))
+    is_first = os.environ.get("STANDIN_MLU_VARIANT") == "1"
+    expected = {"cnnlDiv_v2", "cnnlSqrt_v2"} if is_first else {"cnnlDiv_v3", "cnnlSqrt"}
+    assert expected <= set(standin.calls())
 
 
 @pytest.mark.parametrize("approximate", ["none", "tanh"])

@@ -28,8 +28,9 @@ def on_new_device():
     return lambda *arguments, **options: run(*arguments, backend="mlu", tile=tile, **options)
 
 
-def test_cnnl_1():
+def test_cnnl_1(monkeypatch):
     """Conformance, MiniLM, the faults and each op's calls, as built against the other release."""
+    monkeypatch.delenv("NEUWARE_HOME")  # or this process's stand-in would pass for a real SDK
     files = ["test_vendors.py", "test_device_faults.py", "test_mlu.py"]
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files]
     done = subprocess.run(
@@ -40,6 +41,7 @@ def test_cnnl_1():
         text=True,
     )
     assert done.returncode == 0, done.stdout + done.stderr
+    assert "skipped" not in done.stdout
 
 
 def test_the_mlu370_divides_in_cnnl_and_has_no_bfloat16(standin, on_new_device):
