@@ -214,3 +214,18 @@ def test_one_program_serves_rows_of_any_length():
         top, y = program.run({"x": x}).values()
         assert_same(top, x.max(-1, keepdims=True, initial=-np.inf))
         assert_same(y, x - top)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "int64"])
+@pytest.mark.parametrize("shape", [(2200, 33), (66, 1024), (3, 24_000)])
+def test_large_programs_mix_every_kind_of_operand(dtype, shape):
+    def mixed(dense, crossing, padded, row, column):
+        x = dense + crossing.T - padded[::-1, 4:] + padded[:, 1:-3] - row + column
+        top = x.max(-1, keepdims=True)
+        return [top + top, x - top, (x - top + dense).min(-1, keepdims=True)]
+
+    rows, columns = shape
+    shapes = [shape, shape[::-1], (rows, columns + 4), (columns,), (rows, 1)]
+    arrays = [integers(-9, 9, *sizes, dtype=dtype) for sizes in shapes]
+    for found, expected in zip(on_gpu(mixed, *arrays), mixed(*arrays), strict=True):
+        assert_same(found, expected)
