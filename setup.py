@@ -44,10 +44,13 @@ CPU_KERNELS = Extension(
 
 
 BUILD_IF_FOUND = """
-import pkgutil, sys
+import opgraph, pkgutil, sys
 kind = pkgutil.resolve_name(sys.argv[1])
 if hasattr(kind, "sdk") and kind.sdk.find():
-    print("built", kind.build())
+    try:
+        print("built", kind.build())
+    except opgraph.BackendError as error:
+        sys.exit(str(error))
 """
 
 

@@ -65,7 +65,8 @@ def build_library(name, variables, label):
 @functools.cache
 def prepare(name):
     """The variables that select the backend's library, and the stand-in's Control or None."""
-    if backend_class(name).sdk.find():
+    root = backend_class(name).sdk.find()
+    if root and not root.is_relative_to(BUILD):  # a subprocess inherits a stand-in's variables
         variables = build_library(name, {}, "real")
         probe = [sys.executable, "-c", f"import opgraph; opgraph.Context({name!r})"]
         if not subprocess.run(probe, env=os.environ | variables, capture_output=True).returncode:

@@ -142,12 +142,5 @@ def test_a_missing_sdk_gives_its_fix(tmp_path, monkeypatch):
         AscendBackend.build(tmp_path / "kernels.so")
 
 
-def test_a_library_that_does_not_load_points_to_the_driver(tmp_path, monkeypatch):
-    (tmp_path / "kernels.so").write_text("")
-    monkeypatch.setattr(og.VendorBackend, "library", classmethod(lambda _: tmp_path / "kernels.so"))
-    with pytest.raises(og.BackendError, match=r"kernels\.so.*install the Ascend driver"):
-        AscendBackend.library()
-
-
 def test_the_version_is_read_from_the_toolkit():
     assert "0.0.standin" in AscendBackend.diagnose()["SDK"]

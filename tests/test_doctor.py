@@ -1,5 +1,6 @@
 """`opgraph doctor` and `build-backend`, on plugins that are sound, incomplete or broken."""
 
+import os
 import re
 import subprocess
 
@@ -171,6 +172,11 @@ def test_a_vendor_backend_from_no_sdk_to_usable(site):
 
     assert_says(opgraph("build-backend", "vendor"), 0, "Built .*site/_kernels.so")
     assert_says(opgraph("doctor", "vendor"), 0, "vendor: usable")
+    driver = site.folder / "libdriver.so"
+    for output, *needs in ([driver], [site.packages / "_kernels.so", "-Wl,--no-as-needed", driver]):
+        subprocess.run([*COMPILER, *needs, "-xc", os.devnull, "-o", output], check=True)
+    driver.unlink()
+    assert_says(opgraph("doctor", "vendor"), 0, "not usable: no driver.*libdriver.so")
     (site.packages / "_kernels.so").write_text("damaged")
     assert_says(opgraph("doctor", "vendor"), 1, "vendor: broken.*`opgraph build-backend vendor`")
 

@@ -106,9 +106,3 @@ def test_a_missing_sdk_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("NEUWARE_HOME", str(tmp_path))
     with pytest.raises(og.BackendError, match=r"Neuware was not found.* set NEUWARE_HOME"):
         MluBackend.build(tmp_path / "kernels.so")
-
-
-def test_a_library_that_does_not_load_names_the_driver(tmp_path, monkeypatch):
-    monkeypatch.setattr(og.VendorBackend, "library", classmethod(lambda _: tmp_path / "none.so"))
-    with pytest.raises(og.BackendError, match=r"none\.so.*install the Cambricon driver"):
-        MluBackend.library()

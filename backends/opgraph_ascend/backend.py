@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import re
 import shlex
@@ -37,6 +36,8 @@ class AscendBackend(Expanding, og.VendorBackend):
         fix=f"install it with its ops (kernels) package, and {_SET_UP}",
     )
 
+    driver_fix = f"install the Ascend driver, and {_SET_UP}"
+
     checks_indices = False
     max_fused_instructions = 1
 
@@ -68,17 +69,6 @@ class AscendBackend(Expanding, og.VendorBackend):
             ):
                 return found[1]
         return None
-
-    @classmethod
-    def library(cls) -> Path:
-        path = super().library()
-        try:
-            ctypes.CDLL(str(path))  # only to say what is missing: CANN itself needs the driver
-        except OSError as error:
-            raise og.BackendError(
-                f"CANN could not be loaded ({error}); install the Ascend driver, and {_SET_UP}"
-            ) from error
-        return path
 
     @classmethod
     def diagnose(cls) -> Mapping[str, str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import re
 import shlex
@@ -32,6 +31,8 @@ class MluBackend(Expanding, og.VendorBackend):
         marker="include/cnnl.h",
         fix="install CNToolkit and CNNL, or set NEUWARE_HOME",
     )
+
+    driver_fix = "install the Cambricon driver, and add $NEUWARE_HOME/lib64 to LD_LIBRARY_PATH"
 
     checks_indices = False
     max_fused_instructions, max_fused_inputs = chains.MAX_INSTRUCTIONS, chains.MAX_INPUTS
@@ -70,18 +71,6 @@ class MluBackend(Expanding, og.VendorBackend):
         header = (root / cls.sdk.marker).read_text(errors="replace")
         numbers = re.findall(r"#define\s+CNNL_(?:MAJOR|MINOR|PATCHLEVEL)\s+(\d+)", header)
         return f"with CNNL {'.'.join(numbers)}" if numbers else None
-
-    @classmethod
-    def library(cls) -> Path:
-        path = super().library()
-        try:
-            ctypes.CDLL(str(path))
-        except OSError as error:
-            raise og.BackendError(
-                f"Neuware could not be loaded ({error}); install the Cambricon driver and "
-                "CNToolkit, and add $NEUWARE_HOME/lib64 to LD_LIBRARY_PATH"
-            ) from error
-        return path
 
     @classmethod
     def device_options(cls, options: Mapping[str, Any]) -> Mapping[str, int]:

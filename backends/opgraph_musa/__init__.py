@@ -24,6 +24,7 @@ class MusaBackend(GpuBackend):
         marker="include/musa_runtime.h",
         fix="install it with muBLAS, or set MUSA_HOME",
     )
+    driver_fix = "install the MUSA driver, and add $MUSA_HOME/lib to LD_LIBRARY_PATH"
     variable_prefixes = ("MUSA_",)
     architecture_prefix = "mp_"
     version_pattern = r"MUSART_VERSION\s+(\d+)(\d\d)\d\d\b"

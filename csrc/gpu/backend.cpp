@@ -193,7 +193,6 @@ og_status elapsed_seconds(og_device *, void *start, void *end, double *seconds) 
 // The relaxed mode leaves other threads free to allocate and copy meanwhile.
 og_status begin_capture(og_device *, og_stream *stream) {
   return guarded([&] {
-    CHECKED(StreamSynchronize, Stream(stream->native)); // so that replacing it loses no work
     CHECKED(StreamBeginCapture, Stream(stream->native), GPU(StreamCaptureModeRelaxed));
   });
 }

@@ -152,7 +152,8 @@ typedef struct {
   void (*destroy_event)(og_device *device, void *event);
 
   /* Launches between begin and end are recorded and not run. end_capture is called even after a
-   * launch has failed. If any of it fails, the runtime launches the kernels one by one. */
+   * launch has failed. If any of it fails, the runtime launches the kernels one by one. The stream
+   * is idle at the start, and has run the same launches before. */
   og_status (*begin_capture)(og_device *device, og_stream *stream);
   og_status (*end_capture)(og_device *device, og_stream *stream, void **captured);
   og_status (*replay)(og_device *device, void *captured, og_stream *stream);

@@ -140,9 +140,10 @@ static bool can_replay(og_execution *execution) {
 }
 
 static int queue(og_execution *execution, int32_t begin, int32_t end) {
+  bool replays = can_replay(execution); /* first, while the stream is idle */
   int status = begin == 0 ? noted(execution, staging_upload(execution)) : OG_OK;
   if (status) return status;
-  if (can_replay(execution)) {
+  if (replays) {
     execution->launched = end;
     status = noted(execution, execution->backend->replay(execution->device, execution->captured,
                                                          execution->stream));

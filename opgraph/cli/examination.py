@@ -68,14 +68,16 @@ def examine(name: str) -> Iterator[Fact]:
 
 
 def _missing_part(name: str, kind: type[VendorBackend], build: str) -> list[Fact]:
-    """The verdict where only the SDK, or a build against it, is lacking. Otherwise nothing."""
-    if kind.sdk.find():
-        is_built = kind._installed_library().exists()
-        return [] if is_built else [("fix", build), (STATUS, "not usable: not built")]
+    """The verdict where only the SDK, a build against it or the driver is lacking. Otherwise nothing."""
     try:
         backend.load_backend(name)  # a library that is already built may need no toolkit
-    except BackendError:
-        return [("fix", kind.sdk.fix), (STATUS, "not usable: no SDK")]
+    except BackendError as error:
+        if not kind.sdk.find():
+            return [("fix", kind.sdk.fix), (STATUS, "not usable: no SDK")]
+        if not kind._installed_library().exists():
+            return [("fix", build), (STATUS, "not usable: not built")]
+        if "cannot open shared object file" in str(error):
+            return [("problem", str(error)), (STATUS, "not usable: no driver")]
     return []
 
 

@@ -66,6 +66,9 @@ class Backend(Target):
     variable_prefixes: ClassVar[tuple[str, ...]] = ()
     """Beside OPGRAPH_, for the variables that set its switches and the runtime's."""
 
+    driver_fix: ClassVar[str] = ""
+    """What to tell a user on whose machine the library does not load."""
+
     def __init__(self, properties: Mapping[str, Any]) -> None:
         self.properties = properties
 
@@ -137,7 +140,8 @@ def library_path(name: str) -> str:
 @functools.cache
 def load_backend(name: str) -> tuple[type[Backend], Any]:
     """A backend's class and its `og_backend` table."""
-    return backend_class(name), load_table(f"the backend {name!r}", library_path(name), BACKEND)
+    kind = backend_class(name)
+    return kind, load_table(f"the backend {name!r}", library_path(name), BACKEND, kind.driver_fix)
 
 
 def _entry_points() -> Any:

@@ -40,11 +40,12 @@ def get_include() -> str:
     return str(Path(__file__).parent.with_name("include"))
 
 
-def load_table(subject: str, path: str, kind: TableKind) -> Any:
+def load_table(subject: str, path: str, kind: TableKind, fix: str = "") -> Any:
     reason = ffi.new("const char **")
     table = lib.og_load_table(os.fsencode(os.path.abspath(path)), kind.entry.encode(), reason)
     if not table:
-        raise BackendError(f"{subject} could not be loaded: {text(reason[0])}")
+        problem = f"{subject} could not be loaded: {text(reason[0])}"
+        raise BackendError(f"{problem}; {fix}" if fix else problem)
     return checked_table(subject, ffi.cast(f"{kind.struct} *", table), kind)
 
 

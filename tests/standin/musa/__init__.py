@@ -19,9 +19,8 @@ CALLS = {
     "begin capture": "musaStreamBeginCapture",
     "end capture": "musaStreamEndCapture",
     "replay": "musaGraphLaunch",
-    # A failure of these cannot be reported, or means plain launches in place of a graph. The
-    # latter holds for one sync, before a capture; test_musa.py checks the others.
-    "recoverable": r"\w*(Destroy|Free)\w*|musaGraphInstantiate|musaStreamSynchronize",
+    # A failure of these cannot be reported, or means plain launches in place of a graph.
+    "recoverable": r"\w*(Destroy|Free)\w*|musaGraphInstantiate",
 }
 
 
