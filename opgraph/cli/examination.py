@@ -68,7 +68,7 @@ def examine(name: str) -> Iterator[Fact]:
 
 
 def _missing_part(name: str, kind: type[VendorBackend], build: str) -> list[Fact]:
-    """The verdict where only the SDK, a build against it or the driver is lacking. Otherwise nothing."""
+    """The verdict where only the SDK, a build against it or the driver is lacking."""
     try:
         backend.load_backend(name)  # a library that is already built may need no toolkit
     except BackendError as error:
