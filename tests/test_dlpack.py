@@ -8,10 +8,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import backends
 import opgraph as og
 from support import assert_same, noise
 
-EXTENSION_DEVICE = 12
+CUDA, EXTENSION_DEVICE = 2, 12
 
 pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -53,6 +54,27 @@ def test_a_capsule_describes_the_tensor_and_keeps_it_alive(context, dtype, code,
     assert_same(shared.numpy(), values)
     del shared
     gc.collect()
+    assert context.memory.stats().blocks == 0
+
+
+@pytest.mark.parametrize("vendor", ["musa"], indirect=True)  # its runtime is like CUDA's
+@pytest.mark.parametrize("stream, waits", [(None, 1), (1, 1), (-1, 0), (0x7000, 0)])
+def test_memory_lent_to_cudas_default_stream_is_kept_until_that_is_idle(
+    context, standin, monkeypatch, stream, waits
+):
+    monkeypatch.setattr(context.device, "dlpack_type", CUDA)
+    capsule = context.tensor(noise(2)).__dlpack__(stream=stream)
+    dispose, blocks = context.device.dispose, []
+
+    def spy(*arguments):
+        dispose(*arguments)
+        blocks.append(context.memory.stats().blocks)
+
+    gc.collect()
+    standin.clear_calls()
+    monkeypatch.setattr(context.device, "dispose", spy)
+    del capsule
+    assert (backends.count("musa", "sync"), blocks) == (waits, [1] * waits)
     assert context.memory.stats().blocks == 0
 
 

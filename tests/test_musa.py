@@ -14,6 +14,7 @@ import backends
 import opgraph as og
 from backends import ROOT, count
 from opgraph import ops
+from opgraph.runtime.device import Stream
 from opgraph_musa import MusaBackend
 from standin import environment
 from support import assert_close, build, noise, run
@@ -80,7 +81,7 @@ def test_the_transfer_switches_have_musa_names(standin, monkeypatch, variables, 
 
 
 def test_a_bad_option_is_refused():
-    with pytest.raises(og.ArgumentError, match=r"the option enable_tf32, found \['tf32'\]"):
+    with pytest.raises(og.ArgumentError, match=r"enable_tf32 or .* capture .*found \['tf32'\]"):
         og.Context("musa", tf32=True)
     with pytest.raises(og.ArgumentError, match="True or False for enable_tf32, found 'no'"):
         og.Context("musa", enable_tf32="no")
@@ -106,6 +107,55 @@ def test_a_failed_capture_leaves_a_usable_stream_and_loses_no_feed(standin, call
         feeds["x0"][...] = A * factor
         assert_close(bound.run()["y0"], np.maximum(PRODUCT * factor, 0), 2e-4)
     assert (standin.failed_call(), bound.is_captured) == (call, False)
+
+
+@pytest.mark.parametrize("earlier_runs", [1, 2])
+def test_a_failed_capture_spares_the_other_plans_of_its_stream(standin, earlier_runs):
+    model = og.Model()
+    model.output("y", model.input("a", ("rows", 200)) @ B)
+    program = model.compile("musa", capture=True)
+    for rows in [9] * earlier_runs + [5]:
+        program.run({"a": A[:rows]})
+    standin.fail_call(1, "musaStreamEndCapture")
+    program.run({"a": A[:5]})
+    assert standin.failed_call()
+    standin.clear_calls()
+    for factor in (2, 3):
+        assert_close(program.run({"a": A * factor})["y"], PRODUCT * factor, 2e-4)
+    assert (count("musa", "replay"), standin.violations()) == (earlier_runs, [])
+
+
+def test_no_handle_is_destroyed_during_a_capture(standin):
+    gc.collect()
+    before = standin.live()
+    model, feeds = build(ops.matmul, A, B)
+    program = model.compile("musa", memory=og.MemoryManager("musa"))
+    program.run(feeds)
+    stream = Stream(device := og.Context("musa").device)
+    device.call("begin_capture", stream.native)
+    del program
+    gc.collect()
+    assert (standin.counts()["musaStreamDestroy"] > 0, standin.counts()["mublasDestroy"]) == (1, 0)
+    device.dispose_with(stream, "destroy_capture", device.create("end_capture", stream.native))
+    del stream
+    assert standin.live() == before
+
+
+def test_a_failed_launch_is_no_warm_up(standin):
+    model, feeds = build(ops.matmul, A, B)
+    bound = model.compile("musa", capture=True).bind(feeds)
+    standin.fail_call(1, "mublasCreate")
+    with pytest.raises(og.BackendError, match="mublasCreate failed"):
+        bound.run()
+    for is_captured in (False, True):
+        assert_close(bound.run()["y0"], PRODUCT, 1e-4)
+        assert bound.is_captured == is_captured
+
+
+def test_mublas_can_be_out_of_memory(standin):
+    standin.set(no_blas_memory=True)
+    with pytest.raises(og.OutOfMemoryError, match="mublasCreate failed"):
+        product_error()
 
 
 def test_failing_each_mublas_call_is_an_error_and_leaks_nothing(standin):

@@ -51,7 +51,8 @@ def test_the_gelu_pipeline_is_one_launch(standin, shape):
 
 # Rows in one tile, with one pack a thread and with two; swept by a block; and split among blocks.
 @pytest.mark.parametrize(
-    "shape, launches", [((7, 33), 1), ((100, 768), 1), ((14, 5001), 1), ((2, 50_000), 3)]
+    "shape, launches",
+    [((7, 33), 1), ((100, 768), 1), ((3, 2045), 1), ((14, 5001), 1), ((2, 50_000), 3)],
 )
 def test_softmax_and_norms_take_their_neighbours_along(standin, shape, launches):
     x, residual, weight = noise(*shape), noise(*shape, seed=1), noise(shape[1])
@@ -158,16 +159,31 @@ def test_blas_takes_views_in_place_where_it_can(standin, left, right, function, 
     assert (count("musa", "launch"), standin.counts()["musaLaunchKernel"]) == (kernels + 1, kernels)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_a_program_of_many_registers_gets_smaller_blocks(standin, dtype):
-    def crowded(x):
-        terms = [x]
-        for _ in range(19):
-            terms.append(terms[-1] * x)
-        return functools.reduce(lambda a, b: a - b, terms[::-1])
+def crowded(x, registers):
+    terms = [x]
+    for _ in range(registers - 1):
+        terms.append(terms[-1] * x)
+    return functools.reduce(lambda a, b: a - b, terms[::-1])
 
+
+@pytest.mark.parametrize("dtype, most", [(np.float32, 13), (np.float64, 6)])
+def test_a_program_is_fused_only_if_its_blocks_fill_a_warp(standin, dtype, most):
+    x = noise(4, 1700, dtype=dtype)
+    for registers, launches in ((most, 1), (most + 1, 2 * most)):
+        standin.clear_calls()
+        assert_same(
+            on_gpu(functools.partial(crowded, registers=registers), x), crowded(x, registers)
+        )
+        assert count("musa", "launch") == launches
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_as_on_cuda_a_program_of_many_registers_gets_smaller_blocks(standin, monkeypatch, dtype):
+    backend = og.Context("musa").device.backend
+    limits = {"max_registers": 55, "max_wide_registers": 55}
+    monkeypatch.setattr(backend, "properties", {**backend.properties, **limits})
     x = noise(40, 1700, dtype=dtype)
-    assert_same(on_gpu(crowded, x), crowded(x))
+    assert_same(on_gpu(functools.partial(crowded, registers=20), x), crowded(x, 20))
     assert count("musa", "launch") == 1
 
 

@@ -34,6 +34,11 @@ class Code:
     def register_count(self) -> int:
         return max(self.registers.values()) + 1
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether its registers need 64 bits."""
+        return any(line.target.dtype.itemsize == 8 for line in self.lines)
+
     def attributes(self, prefix: str = "") -> dict[str, str | list[int]]:
         numbers: list[int] = []
         for line in self.lines:

@@ -96,7 +96,10 @@ class GpuBackend(og.VendorBackend):
     @classmethod
     def device_options(cls, options: Mapping[str, Any]) -> Mapping[str, int]:
         if unknown := options.keys() - {"enable_tf32"}:
-            raise og.ArgumentError(f"expected the option enable_tf32, found {sorted(unknown)}")
+            raise og.ArgumentError(
+                "expected enable_tf32 or an option that all devices have, such as capture or "
+                f"pinned_feed, found {sorted(unknown)}"
+            )
         return {"enable_tf32": bool(cls.switch("enable_tf32", options))}
 
     def declines(self, operation: og.Operation, inputs: Sequence[og.TensorDesc]) -> str | None:
@@ -151,18 +154,19 @@ class GpuBackend(og.VendorBackend):
     def _exceeded_limit(
         self, operation: ops.Fused | ops.FusedMatmul, inputs: Sequence[og.TensorDesc]
     ) -> str | None:
-        """A program travels in a launch's arguments, which have little room."""
+        """A program travels in a launch's arguments, and its registers in shared memory."""
         operands = [*inputs, *operation.infer_shape(inputs)]
         codes = Assembler(operation, inputs).codes().values()
+        registers = "wide_registers" if any(code.is_wide for code in codes) else "registers"
         needs = {
             "operands": len(operands),
             "strides": len(operands) * (max(desc.rank for desc in operands) - 2),
             "instructions": max(len(code.lines) for code in codes),
-            "registers": max(code.register_count for code in codes),
+            registers: max(code.register_count for code in codes),
         }
         for what, count in needs.items():
             if count > (limit := self.properties[f"max_{what}"]):
-                return f"its program has {count} {what}, and the most is {limit}"
+                return f"its program has {count} {what.replace('_', ' ')}, and the most is {limit}"
         return None
 
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "blas.h"
+#include "current.h"
 #include "program.h"
 
 struct og_device {
@@ -71,7 +72,8 @@ og_status open(int32_t index, og_attributes options, og_device **opened, og_devi
                        {"driver_version", driver_version},
                        {"enable_tf32", device->facilities.enable_tf32},
                        {"max_instructions", kMaxInstructions - 1},
-                       {"max_registers", kMaxRegisters},
+                       {"max_registers", most_registers(4)},
+                       {"max_wide_registers", most_registers(8)},
                        {"max_operands", kMaxOperands},
                        {"max_strides", kMaxStrides}};
     device->properties = {{"chip", 0, nullptr, nullptr, device->chip.c_str()}};
@@ -87,18 +89,10 @@ og_status open(int32_t index, og_attributes options, og_device **opened, og_devi
 }
 
 og_status enter(og_device *device, void **previous) {
-  return guarded([&] {
-    int current = 0;
-    CHECKED(GetDevice, &current);
-    *previous = reinterpret_cast<void *>(intptr_t(current));
-    if (current != device->index) CHECKED(SetDevice, device->index);
-  });
+  return guarded([&] { *previous = make_current(device->index); });
 }
 
-void leave(og_device *device, void *previous) {
-  const int index = int(reinterpret_cast<intptr_t>(previous));
-  if (index != device->index) forget(GPU(SetDevice)(index));
-}
+void leave(og_device *device, void *previous) { restore_current(device->index, previous); }
 
 og_status memory_info(og_device *, uint64_t *free_bytes, uint64_t *total_bytes) {
   return guarded([&] { CHECKED(MemGetInfo, free_bytes, total_bytes); });
@@ -149,7 +143,7 @@ og_status synchronize(og_device *, og_stream *stream) {
 
 void destroy_stream(og_device *device, og_stream *stream) {
   forget(GPU(StreamSynchronize)(Stream(stream->native)));
-  device->blas.take(Stream(stream->native));
+  device->blas.retire(*stream);
   forget(GPU(StreamDestroy)(Stream(stream->native)));
   forget(GPU(Free)(stream->fault));
 }
@@ -192,9 +186,11 @@ og_status elapsed_seconds(og_device *, void *start, void *end, double *seconds) 
 
 // The relaxed mode leaves other threads free to allocate and copy meanwhile.
 og_status begin_capture(og_device *, og_stream *stream) {
-  return guarded([&] {
-    CHECKED(StreamBeginCapture, Stream(stream->native), GPU(StreamCaptureModeRelaxed));
-  });
+  Blas::count_captures(+1);
+  const og_status status = guarded(
+      [&] { CHECKED(StreamBeginCapture, Stream(stream->native), GPU(StreamCaptureModeRelaxed)); });
+  if (status) Blas::count_captures(-1);
+  return status;
 }
 
 // SDKs differ in this call's parameters, and overloads choose.
@@ -210,19 +206,18 @@ instantiate(Executable *made, GPU(Graph_t) graph, long) {
 }
 
 // After a failed capture, a MUSA stream is unusable, and so is a device sync until it is destroyed.
-void replace_stream(og_device *device, og_stream *stream) {
-  const Stream broken = Stream(std::exchange(stream->native, nullptr));
-  const std::shared_ptr<void> destroyed_after_it = device->blas.take(broken);
-  forget(GPU(StreamDestroy)(broken));
+void replace_stream(og_stream *stream) {
+  forget(GPU(StreamDestroy)(Stream(std::exchange(stream->native, nullptr))));
   stream->native = new_stream();
 }
 
-og_status end_capture(og_device *device, og_stream *stream, void **captured) {
+og_status end_capture(og_device *, og_stream *stream, void **captured) {
   return guarded([&] {
     GPU(Graph_t) recorded = nullptr;
     const GPU(Error_t) code = GPU(StreamEndCapture)(Stream(stream->native), &recorded);
+    Blas::count_captures(-1);
     const Owned<GPU(Graph_t), GPU(GraphDestroy)> graph(recorded);
-    if (code != GPU(Success)) replace_stream(device, stream);
+    if (code != GPU(Success)) replace_stream(stream);
     check(code, GPU_NAME "StreamEndCapture");
     GPU(GraphExec_t) executable = nullptr;
     check(instantiate(&executable, recorded, 0), GPU_NAME "GraphInstantiate");

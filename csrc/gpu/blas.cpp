@@ -1,9 +1,15 @@
 #include "blas.h"
 
+#include <optional>
+
 #include BLAS_HEADER
 
 namespace gpu {
 namespace {
+
+// Of the process, since a card is opened once for each set of options.
+std::mutex captures_mutex;
+int open_captures = 0;
 
 // Older muBLAS has only the second name. Overloads choose, as the release that changed is not
 // known.
@@ -20,7 +26,8 @@ void check_blas(BLAS(Status_t) status, const char *call) {
   if (status == BLAS_CONSTANT(STATUS_SUCCESS)) return;
   (void)GPU(GetLastError)();
   throw Failure(std::string(call) + " failed with code " + std::to_string(int(status)) + ": " +
-                text_of(status, 0));
+                    text_of(status, 0),
+                status == BLAS_OUT_OF_MEMORY ? OG_OUT_OF_MEMORY : OG_FAILED);
 }
 
 #define BLAS_CHECKED(name, ...) check_blas(BLAS(name)(__VA_ARGS__), BLAS_NAME #name)
@@ -47,45 +54,61 @@ BLAS(ComputeType_t) arithmetic_of(const Gemm &gemm) {
 } // namespace
 
 struct Blas::Handle {
-  explicit Handle(Stream stream) {
+  Handle() {
     BLAS(Handle_t) made = nullptr;
     BLAS_CHECKED(Create, &made);
     native.reset(made);
-    BLAS_CHECKED(SetStream, made, stream);
 #ifndef OG_MUSA
     // Or the parts of a split sum of halves would be added as halves.
     BLAS_CHECKED(SetMathMode, made, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
-    // Or a captured product would allocate at every replay. The size is NVIDIA's advice for Hopper.
-    constexpr size_t kWorkspaceBytes = 32 << 20;
     workspace = allocate(kWorkspaceBytes);
-    BLAS_CHECKED(SetWorkspace, made, workspace.get(), kWorkspaceBytes);
 #endif
   }
 
+  void attach(Stream wanted) {
+    if (stream == wanted) return;
+    BLAS_CHECKED(SetStream, native.get(), wanted);
+#ifndef OG_MUSA
+    // Or a captured product would allocate at every replay. Setting the stream resets it.
+    BLAS_CHECKED(SetWorkspace, native.get(), workspace.get(), kWorkspaceBytes);
+#endif
+    stream = wanted;
+  }
+
+  static constexpr size_t kWorkspaceBytes = 32 << 20; // NVIDIA's advice for Hopper
   struct Destroy {
     void operator()(BLAS(Handle_t) handle) const { (void)BLAS(Destroy)(handle); }
   };
+  std::optional<Stream> stream;
   OwnedMemory workspace;
   std::unique_ptr<std::remove_pointer_t<BLAS(Handle_t)>, Destroy> native;
 };
 
-const Blas::Handle &Blas::handle_of(Stream stream) {
+const Blas::Handle &Blas::handle_of(const Queue &queue) {
   std::unique_lock lock(mutex_);
-  std::shared_ptr<Handle> &handle = handles_[stream];
+  std::shared_ptr<Handle> &handle = handles_[queue.fault];
   lock.unlock(); // one thread uses a stream at a time
-  if (!handle) handle = std::make_shared<Handle>(stream);
+  if (!handle) handle = std::make_shared<Handle>();
+  handle->attach(queue.stream);
   return *handle;
 }
 
-std::shared_ptr<void> Blas::take(Stream stream) {
-  const std::lock_guard lock(mutex_);
-  const auto entry = handles_.extract(stream);
-  return entry ? entry.mapped() : nullptr;
+void Blas::retire(const og_stream &stream) {
+  const std::lock_guard no_capture_begins(captures_mutex); // it also guards retired_
+  std::unique_lock lock(mutex_);
+  if (auto entry = handles_.extract(stream.fault)) retired_.push_back(std::move(entry.mapped()));
+  lock.unlock();
+  if (open_captures == 0) retired_.clear();
+}
+
+void Blas::count_captures(int change) {
+  const std::lock_guard lock(captures_mutex);
+  open_captures += change;
 }
 
 // BLAS is column-major, so it is asked for the transposed product, with b first.
 void Blas::multiply(const Gemm &gemm, const void *a, const void *b, void *c, const Queue &queue) {
-  const BLAS(Handle_t) handle = handle_of(queue.stream).native.get();
+  const BLAS(Handle_t) handle = handle_of(queue).native.get();
   static const float floats[] = {0, 1};
   static const double doubles[] = {0, 1};
   const auto number = [&](int value) -> const void * {

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <mutex>
+#include <vector>
 
 #include "kernel.h"
 
@@ -24,19 +25,23 @@ struct Gemm {
   bool enable_tf32;
 };
 
-// A device's handles. A stream gets one at its first product, as they are slow to make.
+// A device's handles. A stream gets one at its first product, as they are slow to make. It keeps
+// it when its native stream is replaced, because its graphs use the handle's memory.
 class Blas {
  public:
   void multiply(const Gemm &gemm, const void *a, const void *b, void *c, const Queue &queue);
-  // The stream's handle, if it has one, which is destroyed with the result.
-  std::shared_ptr<void> take(Stream stream);
+  // Destroying a handle waits for the whole device, which would spoil any thread's open capture. So
+  // during one, the handle is left for a later call to destroy.
+  void retire(const og_stream &stream);
+  static void count_captures(int change);
 
  private:
   struct Handle;
-  const Handle &handle_of(Stream stream);
+  const Handle &handle_of(const Queue &queue);
 
   std::mutex mutex_;
-  std::map<Stream, std::shared_ptr<Handle>> handles_;
+  std::map<const og_fault *, std::shared_ptr<Handle>> handles_; // by their streams' fault words
+  std::vector<std::shared_ptr<Handle>> retired_;
 };
 
 } // namespace gpu

@@ -19,13 +19,17 @@ constexpr int kMaxInstructions = 160;
 constexpr int kMaxOperands = 32;
 constexpr int kMaxStrides = 64; // beyond each operand's first two
 constexpr int kMaxRegisters = 55;
-constexpr int kFewestThreads = 16;
 
 // Beside its registers, a thread has one word through which reductions pass.
 constexpr size_t shared_bytes_for(int packs, int threads, size_t word_bytes) {
   return (size_t(packs) * kPack + 1) * size_t(threads) * word_bytes;
 }
-static_assert(shared_bytes_for(kMaxRegisters, kFewestThreads, 8) <= kMaxSharedBytes);
+
+// The backend declines a program of more, as its blocks would be too small.
+constexpr int64_t most_registers(size_t word_bytes) {
+  const int64_t words = int64_t(kMaxSharedBytes / (kFewestThreads * word_bytes));
+  return std::min<int64_t>((words - 1) / kPack, kMaxRegisters);
+}
 
 // How a word is read. 16-bit floats are held as floats, and integers fill the whole word.
 enum Class { FLOAT, DOUBLE, SIGNED, UNSIGNED, CLASSES };

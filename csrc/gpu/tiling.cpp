@@ -91,7 +91,10 @@ struct Tiling {
     };
     const bool is_large = row_packs >= kCrossingLanes * kMaxPacks && rows * row_packs >= kManyPacks;
     const bool has_room = bytes_for(kMaxPacks, kSmallBlock) <= kMaxSharedBytes;
-    packs = is_large && has_room && !program.has(is_product) ? kMaxPacks : 1;
+    const bool keeps_row = program.has(is_reduction) && row_packs > kMaxThreads &&
+                           row_packs <= kMaxThreads * kMaxPacks &&
+                           bytes_for(kMaxPacks, kMaxThreads) <= kMaxSharedBytes;
+    packs = (is_large || keeps_row) && has_room && !program.has(is_product) ? kMaxPacks : 1;
     threads = rows * row_packs > kSmallBlock ? kMaxThreads : kSmallBlock;
     while (bytes_for(packs, threads) > kMaxSharedBytes) threads /= 2;
     shared_bytes = bytes_for(packs, threads);

@@ -14,6 +14,7 @@
 #define GPU_NAME "musa"
 #define GPU_TITLE "MUSA"
 #define BLAS_NAME "mublas"
+#define BLAS_OUT_OF_MEMORY MUBLAS_STATUS_MEMORY_ERROR
 #define HALF_HEADER <musa_fp16.h>
 #define BLAS_HEADER <mublas.h>
 #define DEVICE_LISTER "mthreads-gmi"
@@ -22,6 +23,7 @@
 namespace gpu {
 constexpr int kDlpackType = 0; // DLPack has no code for MUSA
 constexpr bool kRunsOlderMinorVersions = false;
+constexpr int kFewestThreads = 128; // a warp, before mp_31
 } // namespace gpu
 
 #else
@@ -34,6 +36,7 @@ constexpr bool kRunsOlderMinorVersions = false;
 #define GPU_NAME "cuda"
 #define GPU_TITLE "CUDA"
 #define BLAS_NAME "cublas"
+#define BLAS_OUT_OF_MEMORY CUBLAS_STATUS_ALLOC_FAILED
 #define HALF_HEADER <cuda_fp16.h>
 #define BLAS_HEADER <cublas_v2.h>
 #define DEVICE_LISTER "nvidia-smi"
@@ -42,6 +45,7 @@ constexpr bool kRunsOlderMinorVersions = false;
 namespace gpu {
 constexpr int kDlpackType = 2;
 constexpr bool kRunsOlderMinorVersions = true;
+constexpr int kFewestThreads = 16;
 } // namespace gpu
 
 #endif

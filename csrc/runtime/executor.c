@@ -109,7 +109,11 @@ static int run_step(og_execution *execution, int32_t index) {
   og_status launched = bind_step(execution, index);
   if (launched == OG_OK) launched = launch_step(execution, index);
   execution->launched = index + 1;
-  if (launched) return note(execution, launched, execution->steps[index].last_error);
+  execution->warmed_stream = execution->stream->native;
+  if (launched) {
+    execution->is_bound[index] = false; /* it has not run, so the next run must not capture it */
+    return note(execution, launched, execution->steps[index].last_error);
+  }
   int status = execution->hook || execution->waits_each_step ? wait_for_steps(execution) : OG_OK;
   if (execution->hook) execution->hook(execution->hook_argument, index);
   return status;
@@ -135,7 +139,9 @@ static bool can_replay(og_execution *execution) {
   if (__atomic_load_n(execution->cancel, __ATOMIC_RELAXED)) return false;
   for (int32_t index = 0; index < execution->step_count; index++)
     if (!is_current(execution, index)) return false;
-  if (!execution->captured) capture(execution);
+  /* Another plan's failed capture may have replaced the stream, and nothing has run on that one. */
+  if (!execution->captured && execution->warmed_stream == execution->stream->native)
+    capture(execution);
   return execution->captured;
 }
 

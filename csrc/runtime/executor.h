@@ -81,6 +81,7 @@ typedef struct {
 
   int32_t may_capture; /* cleared once a capture has failed */
   void *captured;
+  void *warmed_stream; /* the native stream of the last plain launch */
 
   int32_t waits_each_step;
   void (*hook)(void *argument, int32_t step); /* if set, called when each step has finished */

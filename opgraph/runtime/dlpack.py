@@ -17,6 +17,12 @@ from opgraph.ir.layout import Layout
 HOST = (1, 0)
 """kDLCPU, device 0."""
 
+CUDA = 2
+"""kDLCUDA."""
+
+CUDA_DEFAULT_STREAMS = (None, 1)
+"""How a consumer names CUDA's legacy default stream."""
+
 _TYPE_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "bool": 6}
 
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(

@@ -14,6 +14,7 @@ from opgraph.ir.dims import Bindings
 from opgraph.ir.dtypes import Array, DType
 from opgraph.ir.origin import blame_call
 from opgraph.runtime import abi, dlpack, in_flight
+from opgraph.runtime._native import ffi
 from opgraph.runtime.arrays import new_array
 from opgraph.runtime.device import Device, Stream, open_device
 from opgraph.runtime.memory import MemoryManager, memory_for
@@ -163,7 +164,10 @@ class DeviceTensor(Tensor):
             raise BufferError(f"expected the DLPack device {own}, found {wanted}")
         settle(written=[self])
         shared = copy_tensor(memory_for(self._device, None), self, self.desc) if copy else self
-        return dlpack.export(self._desc, shared.data_ptr, own, shared)
+        owner: object = shared
+        if own[0] == dlpack.CUDA and options.get("stream") in dlpack.CUDA_DEFAULT_STREAMS:
+            owner = _DefaultStreamLoan(self._device, shared)
+        return dlpack.export(self._desc, shared.data_ptr, own, owner)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._device.dlpack_device()
@@ -171,6 +175,18 @@ class DeviceTensor(Tensor):
     def __reduce__(self) -> tuple[Any, ...]:
         """An address means nothing to a copy or to another process, so the values travel."""
         return Tensor.to, (Tensor(self.numpy()), self.device)
+
+
+class _DefaultStreamLoan:
+    """Once dropped, it keeps the tensor out of the pool until the consumer's kernels are done."""
+
+    def __init__(self, device: Device, tensor: Tensor) -> None:
+        abi.on_collect(self, self._end, device, tensor)
+
+    @staticmethod
+    def _end(device: Device, _kept: Tensor) -> None:
+        default_stream = ffi.new("og_stream *")
+        device.dispose(device.table.synchronize, device.handle, default_stream)
 
 
 def span_of(value: Tensor | Array) -> in_flight.Span:

@@ -33,6 +33,7 @@ mublasStatus blas_call(const char *name, const Work &body,
                        OnInjection on_injection = OnInjection::skip) {
   auto failure = device_call(name, body, on_injection);
   if (!failure) return MUBLAS_STATUS_SUCCESS;
+  if (failure->error == Error::out_of_memory) return MUBLAS_STATUS_MEMORY_ERROR;
   if (failure->error == Error::unsupported) return STANDIN_BLAS_UNSUPPORTED;
   return failure->error == Error::invalid ? STANDIN_BLAS_INVALID : STANDIN_BLAS_FAILED;
 }
@@ -125,6 +126,7 @@ Array matmul_in_half(const Array &left, const Array &right) {
 }
 
 struct Product {
+  mublasHandle_t handle;
   int device;
   View a, b, c;
   mublasComputeType_t compute;
@@ -142,6 +144,7 @@ struct Product {
 
   // In row-major terms the factors change places.
   void operator()() const {
+    if (!is_live(Blas::kind, handle)) violate(Error::invalid, "its muBLAS handle is destroyed");
     Array sums = (compute == MUBLAS_COMPUTE_16F ? matmul_in_half : matmul)(operand(b), operand(a));
     Array old = beta ? load(reached(c)) : Array(c.dtype, c.shape);
     for (int64_t i = 0; i < sums.size(); i++)
@@ -174,7 +177,7 @@ void enqueue_product(mublasHandle_t handle, int m, int n, int k, std::optional<i
     stream->forbid_capture(Error::capturing, "the first product of its shape");
     blas->warmed.insert(shape);
   }
-  stream->launch("a product", Product{blas->device, left, right, result, compute,
+  stream->launch("a product", Product{handle, blas->device, left, right, result, compute,
                                       host_scalar(alpha, scalars), host_scalar(beta, scalars)});
 }
 
@@ -190,14 +193,23 @@ mublasStatus mublasCreate(mublasHandle_t *handle) {
       }
     }
     check_may_block();
+    if (number_setting("no_blas_memory", 0)) refuse(Error::out_of_memory, "no room for a handle");
     *handle = mublasHandle_t(create(Blas{current_device()}));
   });
 }
 
 mublasStatus mublasDestroy(mublasHandle_t handle) {
   auto body = [&] {
-    own_blas(handle);
+    const int device = own_blas(handle)->device;
+    // Like cuBLAS, it waits for the device, and no capture survives that.
+    std::vector<std::shared_ptr<Stream>> streams;
+    for (const void *stream : handles_of(Stream::kind))
+      if (find<Stream>(stream)->device == device) streams.push_back(find<Stream>(stream));
+    if (auto own = find<Blas>(handle)->stream; is_live(Stream::kind, own))
+      find<Stream>(own)->advance(find<Stream>(own)->end());
     remove_handle(handle);
+    for (const auto &stream : streams)
+      stream->forbid_capture(Error::capturing, "the wait of mublasDestroy");
   };
   return blas_call(__func__, body, OnInjection::finish);
 }
@@ -212,6 +224,7 @@ mublasStatus mublasSetStream(mublasHandle_t handle, musaStream_t stream) {
 const char *mublasGetStatusString(mublasStatus status) {
   switch (status) {
     case MUBLAS_STATUS_SUCCESS: return "success";
+    case MUBLAS_STATUS_MEMORY_ERROR: return "out of memory";
     case STANDIN_BLAS_INVALID: return "invalid value";
     case STANDIN_BLAS_UNSUPPORTED: return "not supported";
     default: return "internal error";

@@ -7,7 +7,8 @@ typedef struct mublasHandle_st *mublasHandle_t;
 
 enum mublasStatus {
   MUBLAS_STATUS_SUCCESS = 0,
-  // The names and numbers of the real failures are unconfirmed.
+  MUBLAS_STATUS_MEMORY_ERROR = 50, // its number is unconfirmed
+  // These stand for the other failures.
   STANDIN_BLAS_INVALID = 51,
   STANDIN_BLAS_UNSUPPORTED,
   STANDIN_BLAS_FAILED,
