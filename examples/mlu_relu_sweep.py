@@ -8,7 +8,7 @@ import numpy as np
 import opgraph as og
 from opgraph import ops
 
-TILES = (None, 1024, 4096, 16384, 65536)  # None leaves the choice to the backend
+TILES = (None, 1024, 4096, 16384, 30720)  # None leaves the choice to the backend
 TASK_TYPES = (None, "block", "union1", "union2", "union4")
 
 

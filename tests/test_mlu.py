@@ -15,6 +15,7 @@ import backends
 import opgraph as og
 from minilm import minilm
 from opgraph import ops
+from opgraph.expansions import direct
 from random_graphs import random_graphs
 from support import assert_close, assert_same, awkward_values, build, f32, noise, run
 
@@ -118,8 +119,6 @@ def test_tf32_is_used_only_when_asked_for(standin, monkeypatch, function, x, exp
     [
         (ops.log, np.log, [-1, -0.0, 0, 1e-30, np.inf]),
         (ops.log1p, np.log1p, [-2, -1, -0.9999999, -1e-25, 1e-25, 1e11, 3e38]),
-        (ops.sin, np.sin, [999, 1001, -31416, 131071]),
-        (ops.cos, np.cos, [999, 1001, -31416, 131071]),
         (ops.sinh, np.sinh, [-89.4, -89, 88.1, 89, 90]),
         (ops.cosh, np.cosh, [-89.4, -89, 88.1, 89, 90]),
         (ops.asinh, np.arcsinh, [-3e38, 2e18, 2e19, np.inf]),
@@ -131,6 +130,65 @@ def test_values_outside_the_domain_of_a_call(function, reference, values):
     with np.errstate(all="ignore"):
         expected = f32(reference(x.astype(float)))
     np.testing.assert_allclose(run(function, x, backend="mlu"), expected, 5e-6)
+
+
+@pytest.mark.parametrize("name", ["sin", "cos", "tan"])
+def test_angles_of_every_size(name):
+    named = [0, 1e-40, 999, 1001, 1e6, 1e8, 1.7e9, 1e30, np.finfo(np.float32).max, np.inf, np.nan]
+    near_an_axis = [16367173 * 2.0**72, *np.arange(640, 900) * np.pi / 2]
+    x = f32([*named, *near_an_axis, *np.geomspace(1, 3e38, 2000)]) * f32([[1], [-1]])
+    with np.errstate(invalid="ignore"):
+        expected = getattr(np, name)(x.astype(float))
+    np.testing.assert_allclose(run(getattr(ops, name), x, backend="mlu"), expected, 1e-6)
+
+
+def test_a_million_terms_are_summed_accurately():
+    x = np.full(10**6, 0.1, np.float32)
+    expected = x.cumsum(dtype=float)
+    np.testing.assert_allclose(run(ops.cumsum, x, backend="mlu"), expected, 1e-5)
+    bare = run(lambda x: direct(ops.Cumsum(), x), x[:20000], backend="mlu")
+    assert backends.prepare("mlu")[1] is None or abs(bare[-1] / expected[19999] - 1) > 1e-4
+
+
+@pytest.mark.parametrize("name, term", [("cumsum", 0.1), ("cumprod", 1 + 2**-23)])
+def test_scans_of_a_named_size(name, term):
+    model = og.Model()
+    model.output("y", getattr(ops, name)(model.input("x", ("rows", "size"))))
+    program = model.compile("mlu")
+    for shape in [(2, 0), (0, 5), (2, 1), (3, 128), (4, 129), (1, 40001)]:
+        x = np.full(shape, term, np.float32)
+        x[1:, 70:71] = f32([[np.inf], [0], [np.nan]])[: len(x[1:])]
+        expected = getattr(np, name)(x.astype(float), -1)
+        np.testing.assert_allclose(program.run({"x": x})["y"], expected, 1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64, np.uint64])
+def test_an_integer_is_rounded_once_to_bfloat16(dtype):
+    limits, cases = np.iinfo(dtype), {0: 0, 5: 5}
+    for unit in (2**shift for shift in range(2, limits.max.bit_length() - 7)):
+        for below in (128, 129, 255):
+            tie = below * unit + unit // 2
+            cases |= {tie - 1: below * unit, tie + 1: (below + 1) * unit}
+            cases[tie] = (below + below % 2) * unit
+    cases[limits.max] = limits.max + 1
+    if limits.min:
+        cases |= {-x: -y for x, y in cases.items()} | {limits.min: limits.min}
+    found = run(lambda x: x.astype("bfloat16"), np.array(list(cases), dtype), backend="mlu")
+    assert found.astype(float).tolist() == list(cases.values())
+
+
+def test_a_grouped_convolution_with_a_bias():
+    weight, bias = noise(3, 1, 3, 3), noise(3)
+    planes = [signal.correlate(IMAGE[0, c], weight[c, 0], "valid") + bias[c] for c in range(3)]
+    found = run(lambda x: ops.conv(x, weight, bias, groups=3), IMAGE, backend="mlu")
+    assert_close(found, np.array([planes]), 3e-5)
+
+
+@pytest.mark.parametrize("function", [lambda x: x @ W, lambda x: x @ x.transpose(0, 2, 1)])
+def test_a_product_for_which_cnnl_finds_no_algorithm(standin, function):
+    standin.set(matmul_algorithms=0)
+    with pytest.raises(og.BackendError, match=r"algorithm from cnnlGet\w+Heuristic, found none"):
+        run(function, X, backend="mlu")
 
 
 def test_powers_outside_the_domain_of_the_call():

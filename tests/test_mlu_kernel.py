@@ -1,6 +1,7 @@
 """The BANG C kernel for element-wise chains: its tiles and tasks, its accuracy and its limits."""
 
 import ctypes
+import re
 import subprocess
 import sys
 
@@ -156,13 +157,16 @@ def test_what_the_kernel_declines_goes_to_cnnl(standin, function, other):
 @pytest.mark.parametrize(
     "options, message",
     [
-        ({"tile": 30721}, r"at most 30720 elements.* 3 buffers fit in 360 KiB.*use tile=30720"),
+        ({"tile": 30721}, r"at most 30720 elements.* 3 buffers fit in 360 KiB.*leave it out"),
         ({"tasks": 6, "task_type": "union1"}, "multiple of 4 .* found 6; use tasks=8, or"),
         ({"tasks": 4, "task_type": "union2"}, "multiple of 8 .* found 4; use tasks=8, or"),
         ({"task_type": "Union"}, "among block, union1.* found 'Union'"),
         ({"task_type": []}, "among block"),
         ({"tile": 0}, "tile to be an int from 1"),
         ({"tile": 1.5}, "tile to be an int from 1"),
+        ({"tile": np.array([1, 2])}, "tile to be an int from 1"),
+        ({"tile": 64, "bang": False}, "no tile while bang=False"),
+        ({"tasks": 65535, "task_type": "union1"}, "use tasks=65532, or"),
         ({"tasks": True}, "tasks to be an int from 1"),
         ({"tasks": 65536}, "tasks to be an int from 1 to 65535"),
         ({"bang": "no"}, "True or False for bang"),
@@ -176,6 +180,25 @@ def test_bad_options_are_refused_when_compiling(standin, options, message):
     assert backends.count("mlu", "launch") == 0
 
 
+def test_the_suggested_tile_fits_every_chain():
+    def chains(x):
+        return ops.gelu(ops.softmax(ops.relu(x)) + x)
+
+    x = noise(7, 333)
+    with pytest.raises(og.ArgumentError) as refusal:
+        run(chains, x, backend="mlu", tile=10**6)
+    (tile,) = re.findall(r"use tile=(\d+)", str(refusal.value))
+    found = run(chains, x, backend="mlu", tile=int(tile))
+    np.testing.assert_allclose(found, run(chains, x), atol=1e-6)
+
+
+@pytest.mark.parametrize("bang", [True, False])
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_relu_gives_no_negative_zero(dtype, bang):
+    found = run(ops.relu, f32([-0.0, 0, -1]).astype(dtype), backend="mlu", bang=bang)
+    assert found.tobytes() == bytes(found.nbytes)
+
+
 def test_a_failed_launch_is_reported(standin):
     standin.fail_call(1, "cnrtInvokeKernel")
     with pytest.raises(og.BackendError, match=r"relu.*cnrtInvokeKernel failed with code \d+: \w"):
@@ -187,5 +210,4 @@ def test_the_sweep():
     command = [sys.executable, script, "--elements", "70001", "--repeats", "2"]
     rows = subprocess.check_output(command, text=True).splitlines()[1:]
     assert len(rows) == 25
-    for row in rows:
-        assert row.endswith("correct") if "65536" not in row[:16] else "use tile=30720" in row
+    assert all(row.endswith("correct") for row in rows), rows

@@ -65,7 +65,7 @@ def test_the_mlu370_loses_no_nan(standin, on_new_device):
     "switches, message",
     [
         ({"chip": "mtp_290"}, r"\(mtp_372, mtp_592\), found mtp_290; .* an MLU370 or later"),
-        ({"chip": "mtp_613"}, "found mtp_613; run `OPGRAPH_MLU_ARCHS=613 opgraph build-backend"),
+        ({"chip": "mtp_613"}, "found mtp_613; run `OPGRAPH_MLU_ARCHITECTURES=613 opgraph build"),
         ({"cnnl_major": 3}, r"expected CNNL \d.x, as at build time, found 3.x; .*build-backend"),
         ({"device_count": 0}, "driver is installed and that `cnmon` lists a device"),
     ],
@@ -86,17 +86,17 @@ def test_a_union_needs_its_clusters(standin, on_new_device):
 
 
 def test_the_architectures_can_be_chosen(tmp_path, monkeypatch):
-    monkeypatch.setenv("OPGRAPH_MLU_ARCHS", "mtp_592,613")
+    monkeypatch.setenv("OPGRAPH_MLU_ARCHITECTURES", "mtp_592,613")
     *kernels, host = MluBackend.compile_commands(tmp_path, tmp_path / "kernels.so")
     flags = {tuple(word for word in command if "-arch=" in word) for command in kernels}
     assert flags == {("--bang-mlu-arch=mtp_592", "--bang-mlu-arch=mtp_613")}
-    assert "-DOG_MLU_ARCHS=592,613" in host
+    assert "-DOG_ARCHITECTURES=592,613" in host
 
 
 @pytest.mark.parametrize("archs", ["290", "592 compute_50", ","])
 def test_bad_architectures(archs, tmp_path, monkeypatch):
-    monkeypatch.setenv("OPGRAPH_MLU_ARCHS", archs)
-    with pytest.raises(og.ArgumentError, match="numbers from 372 up in OPGRAPH_MLU_ARCHS"):
+    monkeypatch.setenv("OPGRAPH_MLU_ARCHITECTURES", archs)
+    with pytest.raises(og.ArgumentError, match="numbers from 372 up in OPGRAPH_MLU_ARCHITECTURES"):
         MluBackend.build(tmp_path / "kernels.so")
 
 

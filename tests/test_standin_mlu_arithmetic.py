@@ -287,7 +287,8 @@ def test_convolution(mlu):
     how = mlu.descriptor(
         "Convolution", "ConvolutionDescriptor", 4, [1, 0, 0, 1], [2, 1], [1, 1], 2, 2
     )
-    inputs = [mlu.tensor(IMAGE, NHWC), mlu.tensor(weight, NHWC), ROW[:2]]
+    inputs = [mlu.tensor(IMAGE, NHWC), mlu.tensor(weight, NHWC)]
+    inputs.append(mlu.tensor(ROW[:2].reshape(1, 1, 1, 2), NHWC))
     arguments = [
         "ConvolutionForward",
         how,
@@ -303,6 +304,8 @@ def test_convolution(mlu):
     close(mlu.apply(*arguments), expected)
     with mlu.breaking("y in layout 1, found 4"):
         mlu.apply(*arguments[:-1], Result(expected))
+    with mlu.breaking("in layout 1, found 4"):
+        mlu.apply(*arguments[:6], ROW[:2], *arguments[7:])
 
 
 def pool(cnnl, mode, image, initialise=True):

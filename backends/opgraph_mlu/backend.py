@@ -52,7 +52,7 @@ class MluBackend(Expanding, og.VendorBackend):
         link = [
             *shlex.split(os.environ.get("CXX") or "c++"),
             *("-std=c++17", "-O1", "-Wall", "-Wextra", "-shared", "-fPIC", "-fvisibility=hidden"),
-            *(f"-DOG_MLU_ARCHS={','.join(archs)}", f"-I{og.get_include()}"),
+            *(f"-DOG_ARCHITECTURES={','.join(archs)}", f"-I{og.get_include()}"),
             *(
                 "-isystem",
                 f"{root}/include",
@@ -78,6 +78,11 @@ class MluBackend(Expanding, og.VendorBackend):
             raise og.ArgumentError(f"expected options among {', '.join(_OPTIONS)}, found {unknown}")
         given = {name: cls.switch(name, options) for name in _SWITCHES}
         switches = {name: _SWITCHES[name] if on is None else on for name, on in given.items()}
+        if not switches["bang"] and options.get("tile") is not None:
+            raise og.ArgumentError(
+                "expected no tile while bang=False or OPGRAPH_BANG=0 turns the chain kernel off, "
+                f"found {options['tile']!r}; leave it out, or use bang=True"
+            )
         return {**switches, **kernel_options(options)}
 
     def find_obstacle(
@@ -112,12 +117,13 @@ class MluBackend(Expanding, og.VendorBackend):
 
 
 def _architectures() -> list[str]:
-    given = os.environ.get("OPGRAPH_MLU_ARCHS", "").strip() or "372 592"
+    given = os.environ.get("OPGRAPH_MLU_ARCHITECTURES", "").strip() or "372 592"
     archs = [word.removeprefix("mtp_") for word in given.replace(",", " ").split()]
     if not archs or not all(
         re.fullmatch(r"[1-9]\d\d", arch) and int(arch) >= 372 for arch in archs
     ):
         raise og.ArgumentError(
-            f"expected numbers from 372 up in OPGRAPH_MLU_ARCHS, such as '372 592', found {given!r}"
+            f"expected numbers from 372 up in OPGRAPH_MLU_ARCHITECTURES, such as '372 592', "
+            f"found {given!r}"
         )
     return archs

@@ -35,6 +35,8 @@ def _remedy(source: np.dtype[Any], target: np.dtype[Any]) -> Remedy:
         return lambda _, x: x != 0
     if retyping.is_float(source) and not retyping.is_float(target):
         return _saturate
+    if target.name == "bfloat16" and source.kind in "iu" and source.itemsize >= 4:
+        return _to_bfloat16
     if source.name in ("uint16", "uint32"):
         return _zero_extend
     if source.name == "uint64":
@@ -49,6 +51,14 @@ def _remedy(source: np.dtype[Any], target: np.dtype[Any]) -> Remedy:
 def _saturate(operation: ops.Cast, x: og.Value) -> og.Value:
     x = x.astype("float32")
     return retyping.saturate(operation, ops.where(x == x, x, 0))
+
+
+def _to_bfloat16(operation: ops.Cast, x: og.Value) -> og.Value:
+    """The bits that float32 would round away first become one sticky bit, far below a tie's."""
+    size, low = abs(x.astype("float32")), ops.full(x, (), 0, x.dtype)
+    for bits in range(14, 8 * x.dtype.itemsize - 10, 14):
+        low = ops.where(size >= 2.0 ** (bits + 10), 2**bits - 1, low)
+    return ((x | ((x & low) + low)) & ~low).astype("float32").astype(operation.dtype)
 
 
 def _zero_extend(operation: ops.Cast, x: og.Value) -> og.Value:

@@ -15,6 +15,7 @@ MAX_INPUTS, MAX_INSTRUCTIONS = 12, 24
 """With these a program stays within the limits of csrc/mlu/kernels.h."""
 _SHORTEST_PERIOD = 64  # each repetition of an input is a copy of its own
 _SLOT_ALIGNMENT = 64
+_MOST_SLOTS = 3 + 64 + MAX_INPUTS + MAX_INSTRUCTIONS  # scratch, registers, and their second sides
 
 _CONVERSIONS = ("from_float16", "to_float16", "from_bfloat16", "to_bfloat16")
 # Each function, with the scratch tiles that it needs.
@@ -156,11 +157,15 @@ def lower(device: Device, program: ops.Fused, inputs: Sequence[og.TensorDesc]) -
 
 
 def _largest_tile(device: Device, slots: int) -> int:
-    largest = device.nram_bytes // slots // _SLOT_ALIGNMENT * _SLOT_ALIGNMENT // 4
+    """A refusal suggests a tile for any chain, since the model's others are not known here."""
+    largest, safe = (
+        device.nram_bytes // count // _SLOT_ALIGNMENT * _SLOT_ALIGNMENT // 4
+        for count in (slots, _MOST_SLOTS)
+    )
     if device.tile > largest:
         raise og.ArgumentError(
             f"expected a tile of at most {largest} elements, so that this chain's {slots} buffers "
             f"fit in {device.nram_bytes // 1024} KiB of NRAM, found {device.tile}; "
-            f"use tile={largest} or less, or leave it out"
+            f"leave it out, so that each chain has its own, or use tile={safe}, which fits any"
         )
     return largest

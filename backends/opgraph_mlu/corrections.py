@@ -8,12 +8,9 @@ from collections.abc import Callable
 import opgraph as og
 from opgraph import ops
 from opgraph.expansions import Remedy, arithmetic, direct
+from opgraph_mlu import angles, scans
 
 Value = og.Value
-
-_LARGEST_ANGLE = 1e3
-_TURN = (6.28125, 0.00193023681640625, 2 * math.pi - 6.28125 - 0.00193023681640625)
-"""2 pi. The first two parts are so short that their products with a count of turns are exact."""
 
 
 def _log(operation: og.Operation, x: Value) -> Value:
@@ -30,13 +27,6 @@ def _power(operation: og.Operation, base: Value, exponent: Value) -> Value:
     huge = ops.where(abs(base) == 1, 1, ops.exp(exponent * ops.log(abs(base))))
     result = ops.where(abs(exponent) > 2**24, huge, direct(operation, base, exponent))
     return ops.where((exponent == 0) | (base == 1), 1, result)
-
-
-def _periodic(operation: og.Operation, x: Value) -> Value:
-    turns, rest = direct(ops.round, x * (0.5 / math.pi)), x
-    for part in _TURN:
-        rest = rest - turns * part
-    return direct(operation, ops.where(abs(x) > _LARGEST_ANGLE, rest, x))
 
 
 def _hyperbolic(operation: og.Operation, x: Value) -> Value:
@@ -68,7 +58,10 @@ CORRECTIONS: dict[type, Remedy] = {
     ops.Log: _log,
     ops.Log1p: _log1p,
     ops.Power: _power,
-    **dict.fromkeys((ops.Sin, ops.Cos), _periodic),
+    ops.Relu: lambda operation, x: abs(direct(operation, x)),  # the call may keep -0.0
+    ops.Cumsum: scans.running_sum,
+    ops.Cumprod: scans.running_product,
+    **dict.fromkeys((ops.Sin, ops.Cos, ops.Tan), angles.periodic),
     **dict.fromkeys((ops.Sinh, ops.Cosh), _hyperbolic),
     **dict.fromkeys((ops.Asinh, ops.Acosh), _inverse_hyperbolic),
     **dict.fromkeys((ops.Max, ops.Min), _extreme),

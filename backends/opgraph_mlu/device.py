@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Mapping
 from typing import Any
 
 import attrs
+import numpy as np
 
 import opgraph as og
 
@@ -21,11 +21,15 @@ def kernel_options(options: Mapping[str, Any]) -> dict[str, int]:
     for name, most in _MAX_COUNTS.items():
         if (value := options.get(name)) is None:
             continue
-        if isinstance(value, bool) or not hasattr(value, "__index__") or not 1 <= value <= most:
+        if (
+            isinstance(value, bool)
+            or not isinstance(value, int | np.integer)
+            or not 1 <= int(value) <= most
+        ):
             raise og.ArgumentError(
                 f"expected {name} to be an int from 1 to {most}, found {value!r}"
             )
-        checked[name] = operator.index(value)
+        checked[name] = int(value)
     if (kind := options.get("task_type")) is not None:
         if not isinstance(kind, str) or kind not in TASK_TYPES:
             raise og.ArgumentError(
@@ -61,10 +65,10 @@ class Device:
             )
         group = self.union_clusters * self.cores_per_cluster
         if self.tasks % group:
+            nearest = min(self.tasks + group, _MAX_COUNTS["tasks"]) // group * group
             raise og.ArgumentError(
                 f"expected tasks to be a multiple of {group} for task_type={kind!r}, "
-                f"found {self.tasks}; use tasks={self.tasks + -self.tasks % group}, "
-                "or task_type='block'"
+                f"found {self.tasks}; use tasks={nearest}, or task_type='block'"
             )
 
     @property

@@ -50,16 +50,16 @@ void require_device(int32_t index) {
 }
 
 void require_built_for(int64_t isa) {
-  static const int built[] = {OG_MLU_ARCHS};
+  static const int built[] = {OG_ARCHITECTURES};
   std::string names, found = std::to_string(isa);
   for (int arch : built) {
     if (arch == isa) return;
     names += (names.empty() ? "mtp_" : ", mtp_") + std::to_string(arch);
   }
-  throw Failure("expected a chip that the backend was built for (" + names + "), found mtp_" +
-                found + "; " +
-                (isa < 372 ? "opgraph needs an MLU370 or later"
-                           : "run `OPGRAPH_MLU_ARCHS=" + found + " opgraph build-backend mlu`"));
+  throw Failure(
+      "expected a chip that the backend was built for (" + names + "), found mtp_" + found + "; " +
+      (isa < 372 ? "opgraph needs an MLU370 or later"
+                 : "run `OPGRAPH_MLU_ARCHITECTURES=" + found + " opgraph build-backend mlu`"));
 }
 
 void describe(og_device &device, og_attributes options) {

@@ -22,6 +22,12 @@ __mlu_func__ void at_most(float *y, float *x, float bound, float *s, uint32_t n)
   __bang_minequal(y, x, s, n);
 }
 
+// __bang_relu promises nothing of NaN, and maxequal may keep -0.0.
+__mlu_func__ void relu(float *y, float *x, float *s, uint32_t n) {
+  at_least(y, x, 0.0f, s, n);
+  __bang_abs(y, y, n);
+}
+
 __mlu_func__ void multiply_add(float *y, float *x, float factor, float term, uint32_t n) {
   __bang_mul_scalar(y, x, factor, n);
   __bang_add_scalar(y, y, term, n);

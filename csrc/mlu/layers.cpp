@@ -6,6 +6,11 @@ namespace {
 
 const float kOne = 1, kZero = 0;
 
+void require_algorithm(int found, const char *heuristic) {
+  if (found < 1)
+    throw Failure(std::string("expected an algorithm from ") + heuristic + ", found none");
+}
+
 // The right operand is dense, or else the transpose of a dense one.
 void matmul(Recipe &r) {
   View left = r.in[0], right = r.in[1], result = r.out[0];
@@ -33,6 +38,7 @@ void matmul(Recipe &r) {
   if (!is_batched) {
     CHECKED(cnnlGetMatMulAlgoHeuristic, r.planner, descriptor, a.descriptor, b.descriptor,
             y.descriptor, y.descriptor, nullptr, 1, &choice, &found);
+    require_algorithm(found, "cnnlGetMatMulAlgoHeuristic");
     CHECKED(cnnlGetMatMulHeuristicResult, choice, algorithm, &bytes);
     return CALL(cnnlMatMul_v2, descriptor, algorithm, &kOne, a, b, &kZero, y, r.workspace(bytes),
                 y);
@@ -40,6 +46,7 @@ void matmul(Recipe &r) {
 #define BATCHED(function, heuristic, result)                                                      \
   CHECKED(heuristic, r.planner, descriptor, a.descriptor, b.descriptor, y.descriptor, nullptr, 1, \
           &choice, &found);                                                                       \
+  require_algorithm(found, #heuristic);                                                           \
   CHECKED(result, choice, algorithm, &bytes);                                                     \
   CALL(function, descriptor, algorithm, &kOne, a, b, &kZero, y, r.workspace(bytes))
 #if CNNL_MAJOR >= 2
@@ -92,8 +99,9 @@ void convolution(Recipe &r) {
           dilation.data(), r.integer("groups"), CNNL_DTYPE_FLOAT);
   CHECKED(cnnlSetConvolutionDescriptorAllowTF32, descriptor, int(r.device.enable_tf32));
   Tensor x = r.tensor(r.in[0], CNNL_LAYOUT_NHWC), weight = r.tensor(r.in[1], CNNL_LAYOUT_NHWC);
-  Tensor y = r.tensor(r.out[0], CNNL_LAYOUT_NHWC),
-         bias = r.in.size() > 2 ? r.tensor(r.in[2]) : Tensor{};
+  Tensor y = r.tensor(r.out[0], CNNL_LAYOUT_NHWC), bias{};
+  if (r.in.size() > 2) // groups need it in four axes
+    bias = r.tensor(r.in[2].reshaped({1, 1, 1, r.in[2].count()}), CNNL_LAYOUT_NHWC);
   auto algorithm = CNNL_CONVOLUTION_FWD_ALGO_DIRECT;
   Workspace room =
       WORKSPACE(cnnlGetConvolutionForwardWorkspaceSize, x, weight, y, bias, descriptor, algorithm);

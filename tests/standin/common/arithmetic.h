@@ -44,7 +44,8 @@ Integers reduced_shape(const Integers &shape, const Integers &axes, bool keep);
 // `empty` is the result over no elements.
 Array reduce(Binary formula, const Array &x, const Integers &axes, Number empty = {});
 Array mean(const Array &x, const Integers &axes);
-Array scan(Binary formula, Array x, int64_t axis);
+// If `rounds`, a float total is kept in float32.
+Array scan(Binary formula, Array x, int64_t axis, bool rounds = false);
 // NaN is largest. Unless `stable`, equal elements come in reverse order.
 Array argsort(const Array &x, int64_t axis, bool descending, bool stable);
 Array softmax(const Array &x, int64_t axis, bool logarithm);

@@ -46,10 +46,11 @@ Array mean(const Array &x, const Integers &axes) {
   return sums;
 }
 
-Array scan(Binary formula, Array x, int64_t axis) {
+Array scan(Binary formula, Array x, int64_t axis, bool rounds) {
   for (const Integers &line : lines(x.shape, axis)) {
     for (size_t i = 1; i < line.size(); i++) {
       x[line[i]] = formula(x.dtype, x[line[i - 1]], x[line[i]]);
+      if (rounds && is_float(x.dtype)) x[line[i]].real = float(x[line[i]].real);
     }
   }
   return x;

@@ -31,7 +31,7 @@ void scanned(Launch &op, Types types, Binary formula, Argument given, int along,
   expect(!exclusive_or_reverse, "an inclusive forward scan, the only one modelled");
   Operand x = op.input(given, types);
   op.compute(y, x.dtype, x.shape,
-             [=, axis = x.axis(along)] { return scan(formula, x.values(), axis); });
+             [=, axis = x.axis(along)] { return scan(formula, x.values(), axis, true); });
 }
 
 void top(Launch &op, Argument given, int k, int along, bool largest, bool stable, Argument values,

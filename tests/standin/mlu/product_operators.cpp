@@ -71,7 +71,7 @@ void heuristic(cnnlHandle_t handle, bool batched, cnnlMatMulDescriptor_t how,
   auto result = find<Heuristic>(required(results));
   query(handle, {y}, &result->workspace);
   result->problem = problem_of(batched, *find<MatMul>(how), {a, b, y});
-  required(found) = 1;
+  required(found) = number_setting("matmul_algorithms", 1);
 }
 
 void choose_algorithm(cnnlMatMulHeuristicResult_t handle, cnnlMatMulAlgo_t algorithm,
@@ -119,14 +119,14 @@ void convolved(Launch &op, Convolution how, Argument given, Argument filters, Ar
                Argument result) {
   expect(how.groups, "a convolution descriptor that has been set");
   std::optional<Operand> bias;
-  if (offset.address) bias = op.input(offset, only(described(given.descriptor).dtype));
   op.layout = CNNL_LAYOUT_NHWC;
+  if (offset.address) bias = op.input(offset, only(described(given.descriptor).dtype));
   Operand x = channels_first(op.input(given, FLOATS));
   Operand weight = channels_first(op.input(filters, only(x.dtype)));
   int64_t channels = weight.shape[0];
   expect(x.shape[1] == weight.shape[1] * how.groups && channels % how.groups == 0,
          text("channels that make ", how.groups, " groups"));
-  if (bias) bias->expect_shape({channels});
+  if (bias) bias->expect_shape({1, 1, 1, channels});
   how.window.size = {weight.shape[2], weight.shape[3]};
   Operand y = slid_output(op, result, x, channels, how.window, false);
   op.run([=, image = factor(x, how.tf32), taps = factor(weight, how.tf32)] {
