@@ -400,7 +400,12 @@ def test_a_terminal_gets_a_progress_line(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     main(["check-backend", "cpu", "--only", "exp/float16", "--report", str(tmp_path / "report")])
     lines = capsys.readouterr().err.split("\r\x1b[K")
-    assert lines == ["", "0/2 exp/float16/ordinary", "1/2 exp/float16/awkward", ""]
+    assert lines == [
+        "",
+        "0/2 [                    ] exp/float16/ordinary",
+        "1/2 [##########          ] exp/float16/awkward",
+        "",
+    ]
 
 
 def test_the_command_shows_each_failing_operation_and_exits_with_1(breaker, tmp_path, capsys):

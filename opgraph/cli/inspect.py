@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from opgraph.cli.flags import named_size
 from opgraph.cli.report import write_report
 from opgraph.compiler.pipeline import PASSES
 from opgraph.errors import ArgumentError, OpGraphError
@@ -29,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--size",
         action="append",
         default=[],
-        type=_named_size,
+        type=named_size,
         metavar="NAME=N",
         help="plan memory with this value for a named size (repeatable; default: 1)",
     )
@@ -111,13 +112,6 @@ def _named_sizes(graph: Graph) -> frozenset[str]:
     declared = graph.descs_of((*graph.inputs, *graph.states))
     in_shapes = dims.symbols_of(dim for desc in declared for dim in desc.shape)
     return in_shapes.union(*graph.host_inputs.values())
-
-
-def _named_size(text: str) -> tuple[str, int]:
-    name, _, size = text.rpartition("=")
-    if not name or not size.isdecimal():
-        raise argparse.ArgumentTypeError(f"expected NAME=N with N of 0 or more, found {text!r}")
-    return name, int(size)
 
 
 def _named_value(text: str) -> tuple[str, Any]:

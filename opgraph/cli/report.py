@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 
 from opgraph.ir.desc import TensorDesc
 from opgraph.ir.graph import Graph, Node
-from opgraph.pictures.text import columns, format_bytes, members, printable, short_name, tally
+from opgraph.pictures.text import Rows, format_bytes, members, printable, short_name, table, tally
 from opgraph.runtime.plan import Plan
 from opgraph.runtime.program import Program
-
-Rows = Sequence[Sequence[object]]
 
 
 def write_report(graph: Graph, program: Program, plan: Plan, defaulted: Collection[str]) -> str:
@@ -41,7 +39,7 @@ def write_report(graph: Graph, program: Program, plan: Plan, defaulted: Collecti
         "Memory": _memory(program, plan),
     }
     blocks = [printable(f"{graph.name} on {program.device.name}")]
-    blocks += [f"{title}\n{_table(rows)}" for title, rows in sections.items() if rows]
+    blocks += [f"{title}\n{table(rows)}" for title, rows in sections.items() if rows]
     return "\n\n".join(blocks)
 
 
@@ -76,16 +74,3 @@ def _memory(program: Program, plan: Plan) -> Rows:
         ("outputs", total(program.outputs)),
         ("steps", f"{len(plan.launches)}{on_host}"),
     ]
-
-
-def _table(rows: Rows) -> str:
-    """Indented columns. One that holds only numbers is aligned to the right."""
-    padded = []
-    for column in zip(*rows, strict=True):
-        cells = [printable(str(cell)) for cell in column]
-        width = max(map(columns, cells))
-        if all(isinstance(cell, int) for cell in column):
-            padded.append([cell.rjust(width) for cell in cells])
-        else:
-            padded.append([cell + " " * (width - columns(cell)) for cell in cells])
-    return "\n".join("  ".join(["", *row]).rstrip() for row in zip(*padded, strict=True))

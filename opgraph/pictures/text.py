@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from opgraph import ops
 
 BYTE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
+
+Rows = Sequence[Sequence[object]]
 
 
 def printable(text: str) -> str:
@@ -34,6 +36,19 @@ def shorten(text: str, length: int) -> str:
 def format_bytes(count: int) -> str:
     power = min(max(count.bit_length() - 1, 0) // 10, len(BYTE_UNITS) - 1)
     return f"{round(count / 1024**power, 2):g} {BYTE_UNITS[power]}"
+
+
+def table(rows: Rows, right: Collection[int] = ()) -> str:
+    """Indented columns. Those in `right`, and those of integers alone, align to the right."""
+    padded = []
+    for position, column in enumerate(zip(*rows, strict=True)):
+        cells = [printable(str(cell)) for cell in column]
+        width = max(map(columns, cells))
+        if position in right or all(isinstance(cell, int) for cell in column):
+            padded.append([" " * (width - columns(cell)) + cell for cell in cells])
+        else:
+            padded.append([cell + " " * (width - columns(cell)) for cell in cells])
+    return "\n".join("  ".join(["", *row]).rstrip() for row in zip(*padded, strict=True))
 
 
 def tally(names: Iterable[str]) -> str:

@@ -1,0 +1,1 @@
+"""Measuring models and kernels, for the commands that print the results."""
