@@ -287,3 +287,16 @@ def test_shape_arithmetic_launches_nothing():
     program = model.compile()
     assert program.plan(m=2, n=3).steps == ["multiply"]
     assert (program.run({"x": np.ones((2, 3), int)})["y"] == 35).all()
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "int64"])
+@pytest.mark.parametrize("lead", [(1,), (3, 2), (2001,)])
+def test_slices_that_meet_in_a_concat_are_one_step(dtype, lead):
+    def parts(a, b):
+        widths = [x[..., 3 : 3 + width] for width in range(1, 70) for x in (a, b)]
+        return [*widths, a[..., ::-1][..., ::-1], b]
+
+    a, b = ((50 * noise(*lead, width)).astype(dtype) for width in (80, 75))
+    assert steps(lambda a, b: ops.concat(parts(a, b), -1), a, b) == ["copy_rows"]
+    found = run(lambda a, b: ops.concat([*parts(a, b), a[..., ::2], b[::-1]], -1), a, b)
+    assert_same(found, np.concatenate([*parts(a, b), a[..., ::2], b[::-1]], -1))

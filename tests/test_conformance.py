@@ -51,7 +51,7 @@ def subclasses(kind):
 
 
 def test_every_operation_has_a_row():
-    used = {"GraphOperation"}  # spliced away by the row "nested"
+    used = {"GraphOperation", "CopyRows"}  # spliced away by "nested"; scheduled for "concat"
     for row in ROWS:
         model, _ = next(row.cases()).build()
         for graph in (model.graph, model.compile().graph):

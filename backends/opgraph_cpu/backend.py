@@ -18,11 +18,13 @@ MAX_THREADS = 256
 
 _SORTED = ("float32", "float64", "int64", "uint64")
 _INDEXED = (ops.Gather, ops.GatherElements, ops.Scatter, ops.ScatterElements)
-_TAKEN_WHOLE = (ops.Fused, ops.FusedMatmul, ops.Argsort, *_INDEXED)
+_TAKEN_WHOLE = (ops.Fused, ops.FusedMatmul, ops.Argsort, ops.CopyRows, *_INDEXED)
 
 
 class CpuBackend(og.Backend):
     """Options: `threads`, and `isa` ("avx512", "avx2" or "baseline"; also OPGRAPH_CPU_ISA)."""
+
+    max_copied_parts = 1024
 
     @classmethod
     def library(cls) -> str:
@@ -65,6 +67,8 @@ class CpuBackend(og.Backend):
     ) -> og.KernelCall:
         if isinstance(operation, ops.Gather | ops.Scatter):
             return _lower_indexed(operation, inputs[0].desc)
+        if isinstance(operation, ops.CopyRows):
+            return og.KernelCall("copy_rows")
         if isinstance(operation, ops.Argsort):
             return og.KernelCall("argsort", {"descending": bool(operation.descending)})
         if isinstance(operation, ops.Matmul):

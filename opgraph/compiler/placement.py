@@ -7,11 +7,13 @@ from typing import Literal
 import attrs
 
 from opgraph import ops
-from opgraph.ir.desc import TensorDesc
+from opgraph.ir.desc import TensorDesc, product
 from opgraph.ir.graph import Graph, Node
 from opgraph.ir.layout import Layout
 
 BufferKind = Literal["input", "output", "state", "constant", "sizes", "internal"]
+
+_SHORT_ROW_BYTES = 4096
 
 
 @attrs.frozen(eq=False)
@@ -50,6 +52,17 @@ def concat_parts(graph: Graph, node: Node, whole: Place) -> list[Place]:
     assert isinstance(node.operation, ops.Concat)
     shapes = [desc.shape for desc in graph.descs_of(node.inputs)]
     return [Place(whole.buffer, layout) for layout in node.operation.parts(whole.layout, shapes)]
+
+
+def as_short_rows(place: Place, axis: int) -> Place | None:
+    """As a matrix whose rows start at `axis`, if those are contiguous and short."""
+    shape = place.layout.shape
+    width = product(shape[axis:])
+    if not isinstance(width, int) or not 0 < width * place.desc.dtype.itemsize <= _SHORT_ROW_BYTES:
+        return None
+    layout = place.layout.reshaped((product(shape[:axis]), width))
+    is_contiguous = layout is not None and (width == 1 or layout.strides[1] == 1)
+    return Place(place.buffer, layout) if layout and is_contiguous else None
 
 
 def wanted_places(graph: Graph, outputs: dict[str, Buffer]) -> dict[str, Place]:

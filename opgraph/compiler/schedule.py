@@ -12,6 +12,7 @@ from opgraph.compiler.placement import (
     Buffer,
     BufferKind,
     Place,
+    as_short_rows,
     concat_parts,
     internal_place,
     wanted_places,
@@ -103,9 +104,7 @@ class _Scheduler:
             return [buffer.whole for buffer in buffers]
         outputs = [self._output_place(node, name) for name in node.outputs]
         if isinstance(operation, ops.Concat):
-            parts = concat_parts(self.graph, node, outputs[0])
-            for source, part in zip(inputs, parts, strict=True):
-                self._copy(source, part, node.origins)
+            self._join(node, operation.axis, inputs, outputs[0])
             return outputs
         for index, place in enumerate(inputs):
             if index != operation.overwrites and not self._is_usable(node, index, place):
@@ -122,6 +121,21 @@ class _Scheduler:
             if place is not self.wanted.get(name)
         )
         return outputs
+
+    def _join(self, node: Node, axis: int, sources: list[Place], whole: Place) -> None:
+        """A step for each narrow part would cost more than its copy, so they share steps."""
+        narrow, most = [], self.target.max_copied_parts
+        for source, part in zip(sources, concat_parts(self.graph, node, whole), strict=True):
+            is_candidate = most > 1 and not source.coincides(part)
+            rows, into = (as_short_rows(p, axis) if is_candidate else None for p in (source, part))
+            if rows and into:
+                narrow.append((rows, into))
+            else:
+                self._copy(source, part, node.origins)
+        for start in range(0, len(narrow), most):
+            inputs, outputs = zip(*narrow[start : start + most], strict=True)
+            operation = ops.CopyRows() if len(inputs) > 1 else ops.Copy()
+            self.steps.append(Step(operation, inputs, outputs, node.origins))
 
     def _output_place(self, node: Node, tensor: str) -> Place:
         wanted = self.wanted.get(tensor)

@@ -15,6 +15,8 @@ class Target:
 
     max_fused_instructions = 48
     max_fused_inputs = 24
+    max_copied_parts = 1
+    """How many narrow parts of a concat one `ops.CopyRows` may copy. With 1, none is made."""
 
     checks_indices = True
     """Whether its gathers and scatters wrap negative indices and report those out of range.

@@ -95,7 +95,7 @@ from opgraph.ops.elementwise import (
     trunc_divide,
     where,
 )
-from opgraph.ops.fused import Fused, FusedMatmul, Instruction
+from opgraph.ops.fused import CopyRows, Fused, FusedMatmul, Instruction
 from opgraph.ops.graph_operation import GraphOperation
 from opgraph.ops.indexing import (
     Concat,
@@ -236,6 +236,7 @@ __all__ = [
     "Concat",
     "Conv",
     "Copy",
+    "CopyRows",
     "Cos",
     "Cosh",
     "Cumprod",

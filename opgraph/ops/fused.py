@@ -63,6 +63,17 @@ class Fused(Operation):
         return f"fused<{' '.join(step.operation.name for step in self.instructions)}>"
 
 
+@attrs.frozen
+class CopyRows(Operation):
+    """Copy each input to its output. All are matrices of one height, whose rows are contiguous."""
+
+    def output_descs(self, *matrices: TensorDesc) -> list[TensorDesc]:
+        return list(matrices)
+
+    def reference(self, *matrices: Any) -> list[Any]:
+        return list(matrices)
+
+
 @attrs.frozen(cache_hash=True)
 class FusedMatmul(Operation):
     """A product of the first two inputs, which then stands as input `slot` of `epilogue`.

@@ -23,6 +23,7 @@ class Dispatch(Target):
         self._backend, self._backend_name = device.backend, device.backend_name
         self.max_fused_instructions = self._backend.max_fused_instructions
         self.max_fused_inputs = self._backend.max_fused_inputs
+        self.max_copied_parts = self._backend.max_copied_parts
         self.checks_indices = self._backend.checks_indices
         self._backends_own: set[type] = set()
 
