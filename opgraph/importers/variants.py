@@ -16,9 +16,10 @@ import numpy as np
 
 from opgraph import ops
 from opgraph.errors import ArgumentError, GraphError, ShapeError, SizeConflictError, require_type
+from opgraph.importers.file_info import FileInfo
 from opgraph.importers.resolver import UndecidedError
 from opgraph.ir import dtypes
-from opgraph.ir.desc import TensorDesc
+from opgraph.ir.desc import TensorDesc, require_shape
 from opgraph.ir.dims import Bindings
 from opgraph.ir.dtypes import Array, DType
 from opgraph.ir.graph import Graph, as_names
@@ -44,7 +45,24 @@ class Assumptions:
     shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()
     trusts_names: bool = True
 
-    def value_of(self, name: str, dtype: DType) -> Array | None:
+    def declare(
+        self, model: Model, origin: Origin, dtype: DType, desc: TensorDesc | None
+    ) -> ops.Value:
+        """Add an input that the file describes as `desc`. Returns what nodes read in its place."""
+        known = self._value_of(origin.name, dtype)
+        shape = dict(self.shapes).get(origin.name) if known is None else known.shape
+        with Blame(origin):
+            if shape is not None:
+                if desc:
+                    require_shape("a tensor", shape, desc.shape)
+                desc = TensorDesc(shape, dtype)
+            if desc is None:
+                raise UndecidedError
+            value = model.builder.declare(origin, desc)
+        # A host value stays an input, so that the feeds are the same for every variant.
+        return value if known is None else model.constant(known)
+
+    def _value_of(self, name: str, dtype: DType) -> Array | None:
         for given, shape, data in self.values:
             if given == name:
                 return np.frombuffer(data, dtype).reshape(shape)
@@ -91,7 +109,8 @@ class Source:
 class LoadedModel(Model):
     """What `og.load` returns."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, file: FileInfo) -> None:
+        self.file = file
         self._source = source
         self._undecided: UndecidedError | None = None
         try:

@@ -191,6 +191,7 @@ from opgraph.ops.reductions import Max, Mean, Min, Prod, Reduction, Sum, max, me
 from opgraph.ops.resampling import Sampling, resize
 from opgraph.ops.shaping import flip, gather_nd, one_hot, pad, scatter_nd, stack, tile, tril, triu
 from opgraph.ops.sizes import Arange, PlanConstant, Sizes, arange, full
+from opgraph.ops.special import Erfc, erfc
 from opgraph.ops.statistics import all, any, argmax, argmin, logsumexp, var, vector_norm
 from opgraph.ops.value import Value
 from opgraph.ops.views import (
@@ -245,6 +246,7 @@ __all__ = [
     "Elementwise",
     "Equal",
     "Erf",
+    "Erfc",
     "Exp",
     "Expm1",
     "Floor",
@@ -355,6 +357,7 @@ __all__ = [
     "elu",
     "equal",
     "erf",
+    "erfc",
     "exp",
     "expand_dims",
     "expm1",

@@ -19,14 +19,36 @@ from opgraph.ir.origin import blame_call
 from opgraph.ops import views
 from opgraph.ops.builder import natural_dtype
 from opgraph.ops.composing import require_choice, widened
+from opgraph.ops.elementwise import maximum, minimum, where
 from opgraph.ops.operation import Operation, SameType
 from opgraph.ops.value import Value
 
 Combine = Literal["replace", "add", "multiply", "maximum", "minimum"]
 
 
+# FromStart moves a bad index this far down, where every kernel refuses it and reports it.
+_REFUSED_OFFSET = 2**62
+
+
 def index_error(index: int, size: int) -> ExecutionError:
-    return ExecutionError(f"index out of range: expected one in [{-size}, {size}), found {index}")
+    lowest = -size
+    if abs(int(index) + _REFUSED_OFFSET) <= _REFUSED_OFFSET // 2:
+        lowest, index = 0, int(index) + _REFUSED_OFFSET
+    return ExecutionError(f"index out of range: expected one in [{lowest}, {size}), found {index}")
+
+
+@attrs.frozen
+class FromStart(Operation):
+    """Takes indices and their axis's size. Gathers and scatters then refuse negative ones too."""
+
+    def output_descs(self, indices: TensorDesc, size: TensorDesc) -> list[TensorDesc]:
+        dtypes.require_kind(indices.dtype, "integer")
+        return [TensorDesc(indices.shape, dtypes.INT64)]
+
+    def decompose(self, indices: Value, size: Value) -> Value:
+        wide, limit = indices.astype(dtypes.INT64), _REFUSED_OFFSET // 2
+        refused = minimum(maximum(wide, -limit), limit) - _REFUSED_OFFSET
+        return where((wide < 0) | (wide >= size), refused, wide)
 
 
 @attrs.frozen

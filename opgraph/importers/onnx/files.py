@@ -3,38 +3,22 @@
 from __future__ import annotations
 
 import math
-import mmap
 import os
-import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
 from opgraph.errors import ModelFileError
+from opgraph.importers.files import OTHER_FORMATS, blaming, freeze, map_file, parse, refuse_formats
 
-LFS_POINTER = b"version https://git-lfs.github.com/spec/"
-HEAD_BYTES = 512
-# Patterns for the head of a file, tried in order.
-OTHER_FORMATS = {
-    rb"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint",
-    rb"\x80[\x02-\x05]": "a Python pickle",
-    rb"....\0\0\0\0\{": "a safetensors file",
-    rb"GGUF": "a GGUF file",
-    rb"\x89HDF": "an HDF5 file, such as a Keras model",
-    rb"..\0\0TFL3": "a TFLite model",
-    rb"..\0\0ORTM": "an ORT format model",
-    rb"\x1f\x8b": "a gzip archive",
-    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html)": "an HTML page",
-    rb"[\t\n\r\x20-\xff]+\Z": "text",
-    rb"\n[\x80-\xff]*.\n": "a TensorFlow GraphDef",
-    rb"\x08\x01\x12[\x80-\xff]*.\n": "a TensorFlow SavedModel",
+_OTHER_FORMATS = {
+    **OTHER_FORMATS,
+    rb"\n[\x80-\xff]*.\n": "a TensorFlow GraphDef, whose name must end in .pb",
 }
 PACKED_BITS = {
     "int2": 2,
@@ -60,12 +44,14 @@ class OnnxFile:
         else:
             found = type(source).__name__
             raise ModelFileError(f"expected a path or an onnx.ModelProto, found {found}")
-        with _blaming(self.label):
+        with blaming(self.label):
             if isinstance(source, onnx.ModelProto):
                 self.proto = source
             else:
                 self._path = Path(self.label).absolute()
-                self.proto = _parse(_map(self._path))
+                data = map_file(self._path)
+                refuse_formats(data, "a binary ONNX model", _OTHER_FORMATS)
+                self.proto = parse(data, onnx.ModelProto, "an ONNX model")
             # Protobuf has no end marker, so a cut between two fields still parses.
             if not self.proto.HasField("graph"):
                 raise ValueError("it has no graph, so it is truncated or not an ONNX model")
@@ -75,11 +61,11 @@ class OnnxFile:
     def array(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> np.ndarray:
         """The tensor's dense value: read-only, and not a view of anything writable."""
         if isinstance(tensor, onnx.SparseTensorProto):
-            with _blaming(f"{self.label}: sparse tensor {tensor.values.name!r}"):
+            with blaming(f"{self.label}: sparse tensor {tensor.values.name!r}"):
                 values, indices = self._read(tensor.values), self._read(tensor.indices)
-                return _freeze(_scatter(values, indices, _shape(tensor, values.dtype)))
-        with _blaming(f"{self.label}: tensor {tensor.name!r}"):
-            return _freeze(self._read(tensor))
+                return freeze(_scatter(values, indices, _shape(tensor, values.dtype)))
+        with blaming(f"{self.label}: tensor {tensor.name!r}"):
+            return freeze(self._read(tensor))
 
     def _read(self, tensor: onnx.TensorProto) -> np.ndarray:
         if tensor.data_type not in helper.get_all_tensor_dtypes():
@@ -112,12 +98,12 @@ class OnnxFile:
         entries = {entry.key: os.fsdecode(entry.value) for entry in tensor.external_data}
         if not (location := entries.get("location")):
             raise ValueError("its external data has no location")
-        with _blaming(f"{self.label}: tensor {tensor.name!r}: external data {location!r}"):
+        with blaming(f"{self.label}: tensor {tensor.name!r}: external data {location!r}"):
             offset, length = _bytes(entries, "offset", 0), _bytes(entries, "length", size)
             _check_length(tensor, size, length, "as the length")
             path = _locate(self._path, Path(location))
             if path not in self._mappings:
-                self._mappings[path] = _map(path)
+                self._mappings[path] = map_file(path)
             data = self._mappings[path]
             if offset + length > len(data):
                 raise ValueError(
@@ -125,46 +111,6 @@ class OnnxFile:
                     f"found {len(data)} in all"
                 )
             return data[offset : offset + length]
-
-
-@contextmanager
-def _blaming(subject: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ModelFileError(f"{subject}: {error.strerror}") from error
-    except (ValueError, MemoryError) as error:
-        raise ModelFileError(f"{subject}: {error}") from error
-
-
-def _map(path: Path) -> memoryview:
-    size = path.stat().st_size
-    if not path.is_file():  # opening a pipe would block
-        raise ValueError(
-            f"expected a file, found {'a folder' if path.is_dir() else 'a special file'}"
-        )
-    if not size:  # mmap refuses these
-        return memoryview(b"")
-    with path.open("rb") as file:
-        if file.read(len(LFS_POINTER)) == LFS_POINTER:
-            raise ValueError("it is a Git LFS pointer: fetch the real file with `git lfs pull`")
-        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-
-
-def _parse(data: memoryview) -> onnx.ModelProto:
-    if not data:
-        raise ValueError("the file is empty")
-    for pattern, description in OTHER_FORMATS.items():
-        if re.match(pattern, data[:HEAD_BYTES], re.DOTALL):
-            raise ValueError(f"expected a binary ONNX model, found {description}")
-    if len(data) > onnx.checker.MAXIMUM_PROTOBUF:
-        raise ValueError(
-            "it is over protobuf's limit of 2 GB, so it may be a model's external data"
-        )
-    try:
-        return onnx.ModelProto.FromString(data)  # type: ignore[arg-type]  # any buffer works
-    except DecodeError as error:
-        raise ValueError("it is truncated, corrupt or not an ONNX model") from error
 
 
 def _locate(model: Path, location: Path) -> Path:
@@ -224,11 +170,3 @@ def _scatter(values: np.ndarray, indices: np.ndarray, shape: list[int]) -> np.nd
         raise ValueError(f"an index is outside its dims {shape}")
     target[tuple(coordinates.T)] = values
     return dense
-
-
-def _freeze(array: np.ndarray) -> np.ndarray:
-    owner: object = array
-    while isinstance(owner, np.ndarray):
-        owner.flags.writeable = False
-        owner = owner.base
-    return array

@@ -10,22 +10,23 @@ from collections import ChainMap
 import onnx
 
 from opgraph.errors import ModelFileError
+from opgraph.importers.file_info import DeclaredOutput, FileInfo
 from opgraph.importers.onnx import survey, table
 from opgraph.importers.onnx.files import OnnxFile
 from opgraph.importers.onnx.node import dtype_of
 from opgraph.importers.onnx.reader import GraphReader, Scope
-from opgraph.importers.resolver import UndecidedError
+from opgraph.importers.survey import refuse_unsupported
 from opgraph.importers.variants import Assumptions, LoadedModel, Source
-from opgraph.ir.desc import TensorDesc, require_shape
+from opgraph.ir.desc import TensorDesc
 from opgraph.ir.origin import Blame, Origin
 from opgraph.model import Model
 from opgraph.ops import Value
 
 
-def load_onnx(source: str | os.PathLike[str] | onnx.ModelProto) -> Model:
+def load_onnx(source: str | os.PathLike[str] | onnx.ModelProto) -> LoadedModel:
     # It may be read again later, when the caller could have changed it.
     file = OnnxFile(copy.deepcopy(source) if isinstance(source, onnx.ModelProto) else source)
-    survey.refuse_unsupported(file.proto, file.label)
+    refuse_unsupported(survey.problems(file.proto), file.label)
     graph = file.proto.graph
     if not graph.output:
         raise ModelFileError(f"{file.label}: expected a graph with an output, found none")
@@ -37,8 +38,19 @@ def load_onnx(source: str | os.PathLike[str] | onnx.ModelProto) -> Model:
             {info.name: desc for info in inputs if (desc := _declared(info))},
             {info.name: desc for info in graph.output if (desc := _declared(info))},
             functools.partial(_read, file),
-        )
+        ),
+        FileInfo("onnx", _outputs(graph)),
     )
+
+
+def _outputs(graph: onnx.GraphProto) -> dict[str, DeclaredOutput]:
+    writers = {name: node.op_type for node in graph.node for name in node.output}
+    outputs = {}
+    for info in graph.output:
+        desc = _declared(info)
+        shape = tuple(n if isinstance(n, int) else None for n in desc.shape) if desc else None
+        outputs[info.name] = DeclaredOutput(writers.get(info.name, "Identity"), shape)
+    return outputs
 
 
 def _inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
@@ -66,29 +78,13 @@ def _declared(info: onnx.ValueInfoProto, trusts_names: bool = True) -> TensorDes
 
 def _read(file: OnnxFile, model: Model, assumptions: Assumptions) -> None:
     graph = file.proto.graph
-    inputs = {info.name: _input(file, info, model, assumptions) for info in _inputs(graph)}
-    values: dict[str, Value | None] = dict(inputs)
-    for name, value in inputs.items():
-        # A host value stays an input, so that the feeds are the same for every variant.
-        if (known := assumptions.value_of(name, value.dtype)) is not None:
-            values[name] = model.constant(known)
+    values: dict[str, Value | None] = {}
+    for info in _inputs(graph):
+        origin, dtype = _origin(file, info), dtype_of(info.type.tensor_type.elem_type)
+        with Blame(origin):
+            desc = _declared(info, assumptions.trusts_names)
+        values[info.name] = assumptions.declare(model, origin, dtype, desc)
     scope = Scope(ChainMap(values), table.opsets_of(file.proto.opset_import))
     results = GraphReader(file, model.builder).read_graph(graph, scope)
     for name, value in dict(zip((i.name for i in graph.output), results, strict=True)).items():
         model.output(name, value)
-
-
-def _input(
-    file: OnnxFile, info: onnx.ValueInfoProto, model: Model, assumptions: Assumptions
-) -> Value:
-    origin = _origin(file, info)
-    shapes = dict(assumptions.shapes) | {name: shape for name, shape, _ in assumptions.values}
-    with Blame(origin):
-        desc = _declared(info, assumptions.trusts_names)
-        if info.name in shapes:
-            if desc:
-                require_shape("a tensor", shapes[info.name], desc.shape)
-            desc = TensorDesc(shapes[info.name], dtype_of(info.type.tensor_type.elem_type))
-        if desc is None:
-            raise UndecidedError
-        return model.builder.declare(origin, desc)

@@ -9,9 +9,10 @@ from typing import Any
 
 from opgraph import ops
 from opgraph.errors import ModelFileError
-from opgraph.importers.onnx.node import CONVERTERS, OnnxNode, converts, dtype_of, only
+from opgraph.importers.converting import divide, mean, only
+from opgraph.importers.onnx.node import CONVERTERS, OnnxNode, converts, dtype_of
 from opgraph.ir import dtypes
-from opgraph.ir.desc import normalize_axis, product, require_broadcasts_to
+from opgraph.ir.desc import require_broadcasts_to
 from opgraph.ops import Value
 from opgraph.ops.composing import like, require_choice, widened
 
@@ -27,7 +28,7 @@ _DIRECT: dict[str, Callable[..., Any]] = {
     "BitwiseNot": ops.bitwise_not,
     "BitwiseOr": ops.bitwise_or,
     "BitwiseXor": ops.bitwise_xor,
-    "Div": lambda a, b: a / b if dtypes.is_float(a.dtype) else ops.trunc_divide(a, b),
+    "Div": divide,
     "GreaterOrEqual": ops.greater_equal,
     "HardSigmoid": lambda x, alpha, beta: ops.hard_sigmoid(x, alpha, beta),
     "HardSwish": ops.hard_swish,
@@ -55,13 +56,7 @@ _DIRECT: dict[str, Callable[..., Any]] = {
     "CastLike": lambda x, target, **_: x.astype(target.dtype),
     "Einsum": lambda *xs, equation: ops.einsum(equation, *xs),
 }
-
-
-def _without_node(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda node, *inputs, **attributes: function(*inputs, **attributes)
-
-
-CONVERTERS.update({name: _without_node(function) for name, function in _DIRECT.items()})
+CONVERTERS.add_plain(_DIRECT)
 
 
 @converts("BitShift")
@@ -135,23 +130,13 @@ def _in_floats(function: Callable[..., Value]) -> Callable[..., Value]:
     return reduce
 
 
-def _mean(x: Value, axes: Any, keepdims: bool) -> Value:
-    if dtypes.is_float(x.dtype):
-        return x.mean(axes, keepdims)
-    count = (
-        x.desc.size if axes is None else product(x.shape[normalize_axis(a, x.ndim)] for a in axes)
-    )
-    wide = x if x.dtype.itemsize == 8 else x.astype("int64")
-    return ops.trunc_divide(wide.sum(axes, keepdims), count).astype(x.dtype)
-
-
 _REDUCTIONS: dict[str, Callable[..., Value]] = {
     "ReduceL1": lambda x, *where: abs(x).sum(*where),
     "ReduceL2": _in_floats(ops.vector_norm),
     "ReduceLogSum": _in_floats(lambda x, *where: ops.log(x.sum(*where))),
     "ReduceLogSumExp": _in_floats(ops.logsumexp),
     "ReduceMax": ops.max,
-    "ReduceMean": _mean,
+    "ReduceMean": mean,
     "ReduceMin": ops.min,
     "ReduceProd": ops.prod,
     "ReduceSum": ops.sum,

@@ -11,19 +11,17 @@ import onnx
 from onnx import defs, helper
 
 from opgraph.errors import ModelFileError
+from opgraph.importers.converting import converting
 from opgraph.importers.onnx import survey, table
 from opgraph.importers.onnx.files import OnnxFile
 from opgraph.importers.onnx.node import CONVERTERS, OnnxNode
-from opgraph.importers.resolver import Resolver, UndecidedError
-from opgraph.importers.variants import MOST_HOST_ELEMENTS
+from opgraph.importers.resolver import Resolver
 from opgraph.ir.origin import Origin
 from opgraph.ops import Value
 from opgraph.ops.builder import MAX_NESTING, GraphBuilder
 
 Attributes = Mapping[str, onnx.AttributeProto]
 Operands = Sequence[Value | None]
-# What a converter raises when a file's attributes or inputs make no sense for its operator.
-_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 @attrs.frozen
@@ -104,7 +102,7 @@ class GraphReader:
         _check_against(schema, inputs, given)
         specs = schema.attributes.items()
         attributes = {**{k: a.default_value for k, a in specs if a.default_value.type}, **given}
-        try:
+        with converting(self._builder, inputs):
             if not table.has_converter(schema):
                 opset = scope.opsets[schema.domain]
                 body = table.function_body(
@@ -115,7 +113,7 @@ class GraphReader:
                 return self._call(body, inputs, attributes, attrs.evolve(scope, origin=origin))
             wanted = tuple(map(bool, node.output))
             context = OnnxNode(
-                node.op_type, schema.since_version, wanted, self._builder, self._resolver
+                node.op_type, self._builder, self._resolver, schema.since_version, wanted
             )
             if node.op_type == "If":
                 branch = attributes["then_branch" if context.number(inputs[0]) else "else_branch"]
@@ -123,14 +121,6 @@ class GraphReader:
                 return self.read_graph(branch.g, inner)
             decoded = {name: self._decode(attribute) for name, attribute in attributes.items()}
             results = CONVERTERS[node.op_type](context, *inputs, **decoded)
-        except UndecidedError as undecided:
-            self._refuse_data_dependence(undecided)
-            raise
-        except _MALFORMED as error:
-            found = ", ".join(str(x.desc) for x in inputs if x is not None)
-            raise ModelFileError(
-                f"its attributes or inputs ({found}) are invalid: {error}"
-            ) from error
         return results if isinstance(results, tuple) else [results]
 
     def _call(
@@ -152,14 +142,6 @@ class GraphReader:
         if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
             return self._file.array(value)
         return value.decode() if isinstance(value, bytes) else value
-
-    def _refuse_data_dependence(self, undecided: UndecidedError) -> None:
-        for name in undecided.inputs:
-            desc = self._builder.descs[name]
-            if desc.size > MOST_HOST_ELEMENTS if isinstance(desc.size, int) else desc.rank > 1:
-                raise ModelFileError(
-                    f"a data-dependent shape or branch: it needs the values of {name!r}, {desc}"
-                )
 
 
 def _own_attributes(node: onnx.NodeProto, scope: Scope) -> dict[str, onnx.AttributeProto]:

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 import onnx
 
-from opgraph.errors import ModelFileError
 from opgraph.importers.onnx import table
 from opgraph.importers.onnx.node import type_name
 from opgraph.ir.dtypes import KINDS
 
-_PLACES_SHOWN = 5
 _DTYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 _KINDS_OF_TYPE = {"sequence_type": "sequence", "optional_type": "optional", "map_type": "map"}
 
@@ -44,19 +41,7 @@ def used_names(model: onnx.ModelProto) -> set[str]:
     return used - {""}
 
 
-def refuse_unsupported(model: onnx.ModelProto, label: str) -> None:
-    places: dict[str, list[str]] = defaultdict(list)
-    for problem, place in _problems(model):
-        places[problem].append(place)
-    lines = []
-    for problem, found in places.items():
-        more = f" and {len(found) - _PLACES_SHOWN} more" if len(found) > _PLACES_SHOWN else ""
-        lines.append(f"\n  {problem}: {', '.join(found[:_PLACES_SHOWN])}{more}")
-    if lines:
-        raise ModelFileError(f"{label} uses what opgraph cannot run:{''.join(lines)}")
-
-
-def _problems(model: onnx.ModelProto) -> Iterator[tuple[str, str]]:
+def problems(model: onnx.ModelProto) -> Iterator[tuple[str, str]]:
     unvisited = local_functions(model)
     is_local = set(unvisited)
     pending: list[tuple[onnx.GraphProto | onnx.FunctionProto, Mapping[str, int]]]

@@ -8,7 +8,8 @@ import numpy as np
 
 from opgraph import ops
 from opgraph.errors import ModelFileError
-from opgraph.importers.onnx.node import OnnxNode, converts, dtype_of, only
+from opgraph.importers.converting import arange, move_blocks, only
+from opgraph.importers.onnx.node import OnnxNode, converts, dtype_of
 from opgraph.ir import dims, dtypes
 from opgraph.ir.desc import broadcast_shapes, normalize_axis, product
 from opgraph.ir.dims import Dim
@@ -55,8 +56,7 @@ def _size(node: OnnxNode, x: Value) -> Value:
 def _range(
     node: OnnxNode, start: Value, limit: Value, delta: Value, *, stash_type: int = 1
 ) -> Value:
-    read = node.numbers if dtypes.is_float(start.dtype) else node.dims
-    return ops.arange(node, only(read(start)), only(read(limit)), node.number(delta), start.dtype)
+    return arange(node, start, limit, delta)
 
 
 @converts("EyeLike")
@@ -227,19 +227,7 @@ def _reverse_sequence(
 @converts("DepthToSpace", "SpaceToDepth")
 def _move_blocks(node: OnnxNode, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     require_choice("a mode", mode, "DCR", "CRD")
-    batch, channels, height, width = x.shape
-    side = blocksize
-    if node.op_type == "SpaceToDepth":
-        blocks = x.reshape(batch, channels, height // side, side, width // side, side)
-        order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
-        return blocks.transpose(order).reshape(
-            batch, channels * side**2, height // side, width // side
-        )
-    left = channels // side**2
-    depths = (side, side, left) if mode == "DCR" else (left, side, side)
-    order = (0, 3, 4, 1, 5, 2) if mode == "DCR" else (0, 1, 4, 2, 5, 3)
-    blocks = x.reshape(batch, *depths, height, width)
-    return blocks.transpose(order).reshape(batch, left, height * side, width * side)
+    return move_blocks(node, x, blocksize, mode)
 
 
 @converts("Dropout")

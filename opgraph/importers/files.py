@@ -1,0 +1,86 @@
+"""Opening a model file of any format, and saying what it is when it is not what was expected."""
+
+from __future__ import annotations
+
+import mmap
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from google.protobuf.message import DecodeError, Message
+
+from opgraph.errors import ModelFileError
+
+MOST_PROTOBUF_BYTES = 2**31 - 1
+LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+HEAD_BYTES = 512
+# Patterns for the head of a file, tried in order.
+OTHER_FORMATS = {
+    rb"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint",
+    rb"\x80[\x02-\x05]": "a Python pickle",
+    rb"....\0\0\0\0\{": "a safetensors file",
+    rb"GGUF": "a GGUF file",
+    rb"\x89HDF": "an HDF5 file, such as a Keras model",
+    rb"..\0\0TFL3": "a TFLite model",
+    rb"..\0\0ORTM": "an ORT format model",
+    rb"\x1f\x8b": "a gzip archive",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html)": "an HTML page",
+    rb"[\t\n\r\x20-\xff]+\Z": "text",
+    rb"\x08\x01\x12[\x80-\xff]*.\n": "a TensorFlow SavedModel",
+}
+
+Proto = TypeVar("Proto", bound=Message)
+
+
+@contextmanager
+def blaming(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ModelFileError(f"{subject}: {error.strerror}") from error
+    except (ValueError, MemoryError) as error:
+        raise ModelFileError(f"{subject}: {error}") from error
+
+
+def map_file(path: Path) -> memoryview:
+    size = path.stat().st_size
+    if not path.is_file():  # opening a pipe would block
+        raise ValueError(
+            f"expected a file, found {'a folder' if path.is_dir() else 'a special file'}"
+        )
+    if not size:  # mmap refuses these
+        return memoryview(b"")
+    with path.open("rb") as file:
+        if file.read(len(LFS_POINTER)) == LFS_POINTER:
+            raise ValueError("it is a Git LFS pointer: fetch the real file with `git lfs pull`")
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+def refuse_formats(data: memoryview, expected: str, formats: Mapping[bytes, str]) -> None:
+    if not data:
+        raise ValueError("the file is empty")
+    for pattern, description in formats.items():
+        if re.match(pattern, data[:HEAD_BYTES], re.DOTALL):
+            raise ValueError(f"expected {expected}, found {description}")
+
+
+def parse(data: memoryview, kind: type[Proto], what: str) -> Proto:
+    if len(data) > MOST_PROTOBUF_BYTES:
+        raise ValueError(
+            "it is over protobuf's limit of 2 GB, so it may be a model's external data"
+        )
+    try:
+        return kind.FromString(data)  # type: ignore[arg-type]  # any buffer works
+    except DecodeError as error:
+        raise ValueError(f"it is truncated, corrupt or not {what}") from error
+
+
+def freeze(array: np.ndarray) -> np.ndarray:
+    owner: object = array
+    while isinstance(owner, np.ndarray):
+        owner.flags.writeable = False
+        owner = owner.base
+    return array
