@@ -1,6 +1,5 @@
 """The composed ops through the public API, on named sizes, against numpy and scipy."""
 
-import itertools
 
 import numpy as np
 import pytest
@@ -208,5 +207,5 @@ def test_a_convolutional_block_is_products_and_copies_with_one_transpose_at_each
         return ops.relu(layer(ops.relu(layer(y, 3, 1)), 1, 2) + y)
 
     found = steps(block, noise(1, 8, 6, 6))
-    kernels = list(itertools.filterfalse("copy".__eq__, found))
+    kernels = [step for step in found if not step.startswith("copy")]
     assert kernels == ["matmul+fused<add relu>"] * 2 + ["matmul+fused<add add relu>"]

@@ -241,7 +241,7 @@ def cache_model():
 
 def test_a_cache_is_written_in_place_and_belongs_to_the_caller():
     program = cache_model().compile()
-    assert "copy" not in program.plan(batch=1).steps
+    assert {"copy", "copy_rows"}.isdisjoint(program.plan(batch=1).steps)
     first, second = program.new_state(batch=1), program.new_state(batch=1)
     for position in range(3):
         feeds = {"entry": f32([[[1, position]]]), "position": np.array([position])}
@@ -279,7 +279,7 @@ def test_fusion_does_not_move_a_read_of_the_cache_after_its_write():
     scores = cache @ key[:, None]
     model.update(cache, ops.scatter(cache, [0], key))
     model.output("y", scores * 0.5)
-    assert "copy" not in model.compile().plan().steps
+    assert {"copy", "copy_rows"}.isdisjoint(model.compile().plan().steps)
 
 
 def test_weights_and_an_arena_that_fit_a_limit_together_do_fit():

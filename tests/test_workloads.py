@@ -39,4 +39,4 @@ def test_composed_minilm_matches_its_onnx_export():
     plan = embedder.program.plan(batch=8, tokens=128)
     assert plan.arena_bytes <= 1.1 * plan.check()
     assert not plan.host_steps
-    assert "copy" not in plan.steps
+    assert {"copy", "copy_rows"}.isdisjoint(plan.steps)
