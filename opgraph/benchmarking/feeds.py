@@ -105,7 +105,9 @@ class Feeder:
 
         A TensorFlow tensor's name ends in a number, so it keeps tf_musa_runner's values.
         """
-        integers = (n for n, desc in self._inputs.items() if dtypes.kind_of(desc.dtype) == "integer")
+        integers = (
+            n for n, desc in self._inputs.items() if dtypes.kind_of(desc.dtype) == "integer"
+        )
         return [name for name in integers if name.endswith("mask") and self.is_drawn(name)]
 
     def make(self, batch: int, limits: Mapping[str, int]) -> dict[str, Array]:
