@@ -139,7 +139,9 @@ def everything(x):
     weights = ops.exp(x - x.max(-1, keepdims=True))
     image = ops.conv(x.reshape(1, 2, 4, 4), noise(3, 2, 1, 1))
     image = ops.relu(ops.batch_norm(image, *[1 + noise(3) ** 2] * 4))
-    return h * (ops.erf(h / ROOT2) + 1) * 0.5, weights / weights.sum(-1, keepdims=True), image
+    rows = ops.tanh((x.reshape(8, 4) @ noise(4, 3)).reshape(2, 4, 3))
+    gelu = h * (ops.erf(h / ROOT2) + 1) * 0.5
+    return gelu, weights / weights.sum(-1, keepdims=True), image, rows
 
 
 @pytest.mark.parametrize("name", og.PASSES)

@@ -1,18 +1,21 @@
-"""Write the generated parts of docs/: the op reference, and the list of ONNX operators."""
+"""Write the generated parts of docs/: the op reference, and the lists of imported operators."""
 
 import inspect
 import re
 import textwrap
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from opgraph import ops
 from opgraph.importers.onnx.node import CONVERTERS
+from opgraph.importers.tensorflow.survey import SUPPORTED
 
 DOCS = Path(__file__).parent.parent / "docs"
 FAMILIES = {
     "elementwise": "Arithmetic and comparisons",
     "maths": "Maths, logic and bits",
+    "special": "Maths, logic and bits",
     "activations": "Activations",
     "reductions": "Reductions",
     "statistics": "Reductions",
@@ -59,14 +62,19 @@ def op_reference() -> str:
     return "\n\n".join(f"### {title}\n\n{header}" + "\n".join(r) for title, r in rows.items())
 
 
-def onnx_operators() -> str:
-    return textwrap.fill(", ".join(sorted([*CONVERTERS, "If"])) + ".", 100)
+def listed(names: Iterable[str]) -> str:
+    return textwrap.fill(", ".join(sorted(names)) + ".", 100)
 
 
 def pages() -> dict[Path, str]:
     """Each page's whole text, with what lies between its markers written anew."""
     texts = {}
-    for name, part in (("operations.md", op_reference()), ("onnx.md", onnx_operators())):
+    parts = {
+        "operations.md": op_reference(),
+        "onnx.md": listed([*CONVERTERS, "If"]),
+        "tensorflow.md": listed(SUPPORTED),
+    }
+    for name, part in parts.items():
         before, marker, rest = (
             (DOCS / name).read_text().partition("<!-- tools/write_reference.py -->")
         )

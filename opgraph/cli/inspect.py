@@ -92,7 +92,7 @@ def run(options: argparse.Namespace) -> None:
 
 def _load(path: str, values: dict[str, Any], sizes: dict[str, int]) -> tuple[Model, Graph]:
     """Takes out of `sizes` those that had to be fixed to get a graph at all."""
-    model = load(path)
+    model: Model = load(path)
     if not isinstance(model, LoadedModel) or model.is_decided:
         if values:
             raise ArgumentError("expected no --value, as no input's values decide a shape here")

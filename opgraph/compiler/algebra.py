@@ -61,6 +61,9 @@ class Pattern:
             return {1: 1.0}
         if (value := self.scalar(tensor)) is not None:
             return {0: value}
+        if node := self.take(tensor, ops.Negative):
+            negated = self.polynomial(node.inputs[0], variable)
+            return negated and _multiply(negated, {0: -1})
         node = self.take(tensor, ops.Add, ops.Multiply, ops.Divide, ops.Power)
         left = self.polynomial(node.inputs[0], variable) if node else None
         right = self.polynomial(node.inputs[1], variable) if node and left else None

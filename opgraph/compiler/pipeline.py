@@ -15,6 +15,7 @@ from opgraph.compiler.passes.fuse import fuse_elementwise
 from opgraph.compiler.passes.gelu import recognize_gelu
 from opgraph.compiler.passes.indices import guard_indices
 from opgraph.compiler.passes.norms import recognize_norms
+from opgraph.compiler.passes.rows import unflatten_rows
 from opgraph.compiler.passes.simplify import simplify
 from opgraph.compiler.passes.softmax import recognize_softmax
 from opgraph.compiler.passes.transposes import cancel_transposes
@@ -29,6 +30,7 @@ _PASSES: dict[str, Callable[[Graph, Target], Graph]] = {
     "simplify": simplify,
     "fold": fold_constants,
     "common": merge_common_nodes,
+    "rows": unflatten_rows,
     "gelu": recognize_gelu,
     "norms": recognize_norms,
     "softmax": recognize_softmax,
@@ -61,7 +63,7 @@ def optimize(graph: Graph, target: Target, skip: Collection[str]) -> Graph:
                 _log.debug("after %s:\n%s", name, graph)
         return graph
 
-    graph = apply(decompose(graph, target, keep_coarse=True), *_TIDY)
+    graph = apply(decompose(graph, target, keep_coarse=True), *_TIDY, "rows", "dead")
     if not target.checks_indices:
         graph = guard_indices(graph)
     recognized = apply(graph, "gelu", "norms", "softmax", "batch_norm")

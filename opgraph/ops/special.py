@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from opgraph.ir.dtypes import Array
 from opgraph.ops.composing import widened
 from opgraph.ops.elementwise import Elementwise, exp, maximum, per_element, where
 from opgraph.ops.value import Value
@@ -23,11 +22,10 @@ _MIDDLE_T, _HALF_RANGE = (1 + _LEAST_T) / 2, (1 - _LEAST_T) / 2
 def _tail_polynomial(degree: int) -> list[float]:
     """erfc(z) * exp(z * z) / t with t = 2 / (2 + z) mapped to [-1, 1], highest power first."""
 
-    def tail(mapped: Array) -> Array:
+    def tail(mapped: Any) -> Any:
         t = _MIDDLE_T + _HALF_RANGE * mapped
         z = 2 / t - 2
-        result: Array = per_element(math.erfc)(z) * np.exp(z * z) / t
-        return result
+        return per_element(math.erfc)(z) * np.exp(z * z) / t
 
     chebyshev = np.polynomial.chebyshev
     return [*map(float, chebyshev.cheb2poly(chebyshev.chebinterpolate(tail, degree))[::-1])]

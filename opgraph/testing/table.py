@@ -120,6 +120,7 @@ ROWS = (
     *(_each(op, FUNCTION, draw=_UNIT) for op in (ops.asin, ops.acos, ops.atanh)),
     *(_each(op, FUNCTION, special=_ANGLES) for op in (ops.sin, ops.cos, ops.tan)),
     _each(ops.acosh, FUNCTION, draw=between(1, 9)),
+    _each(ops.erfc, FORMULA),
     _each(ops.silu, FORMULA, special=_above_minus_infinity),
     _each(ops.Gelu(), CANCELLING, special=_above_minus_infinity),
     _each(ops.Gelu("tanh"), CANCELLING, special=_above_minus_infinity),

@@ -1,4 +1,4 @@
-"""Recognise GELU spelled out as 0.5 * x * (1 + erf(...)) or 0.5 * x * (1 + tanh(...))."""
+"""Recognise GELU spelled out as 0.5 * x times 1 + erf(...), erfc(...) or 1 + tanh(...)."""
 
 from __future__ import annotations
 
@@ -12,14 +12,18 @@ from opgraph.compiler.target import Target
 from opgraph.ir.graph import Graph, Node
 from opgraph.ops.activations import GELU_TANH_CUBIC, GELU_TANH_SCALE
 
+_CUBIC = {1: GELU_TANH_SCALE, 3: GELU_TANH_SCALE * GELU_TANH_CUBIC}
+# The curve, its argument as a polynomial in x, and the degrees of the gate as one in the curve.
 _FORMS = [
-    (ops.Erf, {1: math.sqrt(0.5)}, ops.Gelu("none")),
-    (ops.Tanh, {1: GELU_TANH_SCALE, 3: GELU_TANH_SCALE * GELU_TANH_CUBIC}, ops.Gelu("tanh")),
+    (ops.Erf, {1: math.sqrt(0.5)}, (0, 1), ops.Gelu("none")),
+    (ops.Erfc, {1: -math.sqrt(0.5)}, (1,), ops.Gelu("none")),
+    (ops.Tanh, _CUBIC, (0, 1), ops.Gelu("tanh")),
 ]
+_CURVES = tuple(form[0] for form in _FORMS)
 
 
 def recognize_gelu(graph: Graph, target: Target) -> Graph:
-    if not any(isinstance(node.operation, ops.Erf | ops.Tanh) for node in graph.nodes):
+    if not any(isinstance(node.operation, _CURVES) for node in graph.nodes):
         return graph
     return replace_matches(graph, _matches)
 
@@ -43,15 +47,15 @@ def _scalings(pattern: Pattern, tensor: str) -> Iterator[tuple[Pattern, float, s
 
 
 def _gated(start: Pattern, x: str, gate: str, scale: float) -> Iterator[Match]:
-    """Matches where scale * gate is 0.5 + 0.5 * f(argument), for a known f and argument."""
+    """Matches where scale * gate is the normal distribution function of x, in a known form."""
     for curve in _nearby(start.wiring, gate, depth=3):
-        for kind, argument, operation in _FORMS:
+        for kind, argument, degrees, operation in _FORMS:
             pattern = start.branch()
             if (
                 (node := pattern.take(curve, kind))
                 and pattern.equals(pattern.polynomial(node.inputs[0], x), argument, curve)
                 and pattern.equals(
-                    pattern.polynomial(gate, curve), {0: 0.5 / scale, 1: 0.5 / scale}, curve
+                    pattern.polynomial(gate, curve), dict.fromkeys(degrees, 0.5 / scale), curve
                 )
             ):
                 yield pattern.members, operation, [x]
@@ -59,7 +63,7 @@ def _gated(start: Pattern, x: str, gate: str, scale: float) -> Iterator[Match]:
 
 def _nearby(wiring: Wiring, tensor: str, depth: int) -> Iterator[str]:
     node = wiring.writers.get(tensor)
-    if node and isinstance(node.operation, ops.Erf | ops.Tanh):
+    if node and isinstance(node.operation, _CURVES):
         yield tensor
     elif node and depth and isinstance(node.operation, ops.Add | ops.Multiply | ops.Divide):
         for name in node.inputs:

@@ -17,9 +17,9 @@ from opgraph.importers.tensorflow.maths import PREDICATES
 from opgraph.importers.tensorflow.variables import VARIABLES
 from opgraph.ir.desc import TensorDesc
 
-PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
-FEEDABLE = (*PLACEHOLDERS, "PlaceholderWithDefault")
-_NEVER_OUTPUTS = (*PLACEHOLDERS, *VARIABLES, "Const", "NoOp", "Assert", "VarIsInitializedOp")
+PLACEHOLDER = "Placeholder"
+FEEDABLE = (PLACEHOLDER, "PlaceholderWithDefault")
+_NEVER_OUTPUTS = (PLACEHOLDER, *VARIABLES, "Const", "NoOp", "Assert", "VarIsInitializedOp")
 _RESULT_TYPES = ("dtype", "DstT", "Tout", "out_type", "output_type", "type", "Tparams", "T", "Tidx")
 _DEFAULT_RESULTS = {
     **dict.fromkeys(PREDICATES, "bool"),
@@ -126,7 +126,7 @@ def _ends(node: GraphNode, graph: Graph) -> Iterator[tuple[int, int]]:
 
 
 def require_fed(nodes: Iterable[GraphNode], label: str) -> None:
-    if unfed := [node.name for node in nodes if node.op in PLACEHOLDERS]:
+    if unfed := [node.name for node in nodes if node.op == PLACEHOLDER]:
         raise ModelFileError(
             f"{label}: the outputs need {len(unfed)} placeholder(s) that are not among the "
             f"inputs: {', '.join(map(repr, unfed[:10]))}"

@@ -91,7 +91,7 @@ def _choose_boundary(
         listed = _collection(file, graph, "input")
         fed = [tensor for tensor in listed if graph.nodes[tensor.node].op in boundary.FEEDABLE]
     else:
-        fed = [TensorName(n.name) for n in graph.nodes.values() if n.op in boundary.PLACEHOLDERS]
+        fed = [TensorName(n.name) for n in graph.nodes.values() if n.op == boundary.PLACEHOLDER]
     # One that nothing reads stays, unless it could not be fed or the caller chose a part.
     read = {t for node in graph.ancestors(results, set(fed)) for t in node.inputs}.union(results)
     return [

@@ -107,16 +107,16 @@ def _conv_transpose(
 ) -> Value:
     require_rank(4, x, weight)
     layout, shape = _Format.of(data_format), tuple(node.dims(sizes))
-    options, x = layout.sliding(**sliding), layout.enter(x)
+    options, x, kernel = layout.sliding(**sliding), layout.enter(x), _kernel(node, weight)
     lengths = shape if len(shape) == 2 else shape[1:3] if layout.is_last else shape[2:]
-    slides = slides_of(lengths, weight.shape[:2], **options)
+    slides = slides_of(lengths, kernel.shape[2:], **options)
     counts = [slide.count(length) for slide, length in zip(slides, lengths, strict=True)]
     x = expect_shape(x, (*x.shape[:2], *counts))
     options["padding"] = [
         (s.before, (count - 1) * s.stride + s.windows(0).span - s.before - length)
         for s, count, length in zip(slides, counts, lengths, strict=True)
     ]
-    y = layout.leave(ops.conv_transpose(x, _kernel(node, weight), **options))
+    y = layout.leave(ops.conv_transpose(x, kernel, **options))
     return y if len(shape) == 2 else expect_shape(y, shape)
 
 

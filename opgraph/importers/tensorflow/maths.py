@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from opgraph import ops
 from opgraph.errors import ModelFileError
 from opgraph.importers.converting import Converter, divide, mean, only
@@ -15,6 +17,8 @@ from opgraph.ir import dtypes
 from opgraph.ops import Value
 from opgraph.ops.composing import rounded_once, widened
 from opgraph.ops.views import expect_shape
+
+_DEFAULT_SLOPE = float(np.float32(0.2))  # attributes are float32, also on a float64 op
 
 
 def _square(x: Value) -> Value:
@@ -96,7 +100,7 @@ CONVERTERS.add_plain(
         "FloorMod": ops.mod,
         "Inv": ops.reciprocal,
         "Invert": ops.bitwise_not,
-        "LeakyRelu": lambda x, alpha=0.2: ops.leaky_relu(x, alpha),
+        "LeakyRelu": lambda x, alpha=_DEFAULT_SLOPE: ops.leaky_relu(x, alpha),
         "LeftShift": lambda x, count: x << _shift_count(count),
         "LogSoftmax": ops.log_softmax,
         "Mod": ops.fmod,

@@ -7,11 +7,13 @@ from collections.abc import Iterable, Iterator
 
 # Importing these fills CONVERTERS.
 from opgraph.importers.tensorflow import indexing, layers, maths, tensors  # noqa: F401
-from opgraph.importers.tensorflow.boundary import PLACEHOLDERS, Declared
+from opgraph.importers.tensorflow.boundary import PLACEHOLDER, Declared
 from opgraph.importers.tensorflow.graph import CALLS, GraphNode
 from opgraph.importers.tensorflow.node import CONVERTERS
 from opgraph.importers.tensorflow.variables import VARIABLES
 from opgraph.ir.dtypes import KINDS
+
+SUPPORTED = frozenset([*CONVERTERS, *VARIABLES, PLACEHOLDER, *CALLS])
 
 # These change the results even from behind a control edge.
 _EFFECTS = {
@@ -43,7 +45,7 @@ def problems(
         if each.dtype not in KINDS:
             yield f"dtype {each.dtype}", f"input {str(each.tensor)!r}"
     for node in needed:
-        if node.op not in CONVERTERS and node.op not in (*VARIABLES, *PLACEHOLDERS):
+        if node.op not in SUPPORTED or node.op in CALLS:  # a call is left only if it failed
             yield from _refusal(node, _EFFECTS | _REASONS)
         # A variable's handle stands for its value, and may be passed along.
         for name in sorted(set(node.types().values()) - KINDS.keys() - {"resource"}):

@@ -23,13 +23,13 @@ _PASSED_ON = "CheckNumerics Identity PreventGradient ReadVariableOp Snapshot Sto
 
 CONVERTERS.add_plain(
     {
-        **dict.fromkeys(_PASSED_ON.split(), lambda x: x),
         "IdentityN": lambda *xs: xs,
         "OnesLike": lambda x: ops.full(x, x.shape, 1, x.dtype),
         "PlaceholderWithDefault": lambda x, shape=None: x,
         "ZerosLike": lambda x: ops.full(x, x.shape, 0, x.dtype),
     }
 )
+CONVERTERS.add_plain(dict.fromkeys(_PASSED_ON.split(), lambda x: x))
 converts("Range")(arange)
 
 

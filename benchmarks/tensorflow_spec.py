@@ -1,0 +1,180 @@
+"""A TensorFlow spec on opgraph and on TensorFlow: readiness, agreement and speed.
+
+It needs TensorFlow, and room in the temporary folder for the frozen graph.
+"""
+
+import argparse
+import functools
+import multiprocessing
+import resource
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from tensorboard.compat.proto import graph_pb2, meta_graph_pb2
+
+import opgraph as og
+from opgraph.importers.tensorflow.variables import VARIABLES
+from rounds import Contestant, Task, format_time, speed_up, take_turns
+
+SEED = 2026
+TOLERANCE = 1e-3
+
+
+def feeds_of(inputs: dict[str, og.TensorDesc], batch: int) -> dict[str, np.ndarray]:
+    random, feeds = np.random.default_rng(SEED), {}
+    for name, desc in inputs.items():
+        shape = [size if isinstance(size, int) else batch for size in desc.shape]
+        drawn = (
+            random.uniform(0.1, 1, shape)
+            if desc.dtype.kind == "f"
+            else random.integers(10, size=shape)
+        )
+        feeds[name] = drawn.astype(desc.dtype)
+    return feeds
+
+
+def first_run(spec: Path) -> float:
+    """Returns this process's peak, in GB."""
+    model = og.load(spec, seed=SEED)
+    model.compile().run(feeds_of(model.inputs, 1))
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+
+
+def report_readiness(spec: Path) -> None:
+    start = time.perf_counter()
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        peak = pool.submit(first_run, spec).result()
+        seconds = time.perf_counter() - start
+    print(f"A new process is ready at batch 1 in {seconds:.1f} s, and peaks at {peak:.2f} GB")
+
+
+def freeze(spec: Path, model: og.Model, path: Path) -> dict[str, list[str]]:
+    """Write the live nodes with the model's weights. Returns the tensors that each node reads."""
+    graph = meta_graph_pb2.MetaGraphDef.FromString(spec.read_bytes()).graph_def
+    frozen, reads = graph_pb2.GraphDef(versions=graph.versions), {}
+    aliases = model.builder.aliases
+    for node in graph.node:
+        if f"{node.name}:0" not in aliases:
+            continue
+        if node.op in VARIABLES:
+            constant = frozen.node.add(name=node.name, op="Const")
+            tensor = constant.attr["value"].tensor
+            constant.attr["dtype"].type = tensor.dtype = node.attr["dtype"].type
+            tensor.tensor_shape.CopyFrom(node.attr["shape"].shape)
+            tensor.tensor_content = model.builder.constants[aliases[f"{node.name}:0"]].tobytes()
+        else:
+            frozen.node.append(node)
+            reads[node.name] = [name if ":" in name else f"{name}:0" for name in node.input]
+    path.write_bytes(frozen.SerializeToString())
+    return reads
+
+
+def open_session(frozen: Path):
+    import tensorflow as tf  # slow and large, so not in opgraph's processes
+
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(tf.compat.v1.GraphDef.FromString(frozen.read_bytes()), name="")
+    return tf.compat.v1.Session(graph=graph)
+
+
+def relative_error(found: np.ndarray, expected: np.ndarray) -> float:
+    if (found.shape, found.dtype) != (expected.shape, expected.dtype):
+        return np.inf
+    wide = expected.astype(np.float64)
+    error = np.linalg.norm(found - wide) / max(np.linalg.norm(wide), np.finfo(np.float32).tiny)
+    return float(np.nan_to_num(error, nan=np.inf, posinf=np.inf))
+
+
+def compare(model: og.Model, frozen: Path, reads: dict[str, list[str]], batch: int) -> bool:
+    given = model.builder.constants.keys() | model.inputs.keys()
+    computed = [name for name, tensor in model.builder.aliases.items() if tensor not in given]
+    feeds = feeds_of(model.inputs, batch)
+    with open_session(frozen) as session:
+        expected = dict(zip(computed, map(np.asarray, session.run(computed, feeds)), strict=True))
+    finite = [name for name in computed if np.isfinite(expected[name]).all()]
+    spoilt = set(computed) - set(finite)
+    # Keeping a tensor stops it from being fused away, so a second program keeps only the last ones.
+    read = {source for name in finite for source in reads[name.partition(":")[0]]}
+    print(f"At batch {batch}, {len(finite)} of {len(computed)} computed tensors are finite")
+    agrees = bool(finite)
+    for title, kept in (("all", finite), ("the last", [n for n in finite if n not in read])):
+        found = model.compile(keep=kept).run(feeds)
+        errors = {name: relative_error(found[name], expected[name]) for name in kept}
+        worst = max(errors, key=errors.__getitem__)
+        apart = sum(error > TOLERANCE for error in errors.values())
+        print(
+            f"  keeping {title} {len(kept)}: in relative norm the mean error is "
+            f"{np.mean([*errors.values()]):.1e}, and the worst {errors[worst]:.1e} at {worst}; "
+            f"{apart} over {TOLERANCE}"
+        )
+        agrees &= not apart
+    found = model.compile(keep=spoilt).run(feeds)
+    same = sum(np.array_equal(np.isfinite(found[n]), np.isfinite(expected[n])) for n in spoilt)
+    print(f"  of the other {len(spoilt)}, {same} are non-finite in just the same places")
+    return agrees
+
+
+def tasks_of(run, inputs: dict[str, og.TensorDesc], batches: list[int]) -> dict[str, Task]:
+    runs = {str(batch): functools.partial(run, feeds_of(inputs, batch)) for batch in batches}
+    for each in runs.values():
+        each()
+    return {name: Task(each, lambda each=each: [*each().values()]) for name, each in runs.items()}
+
+
+def load_opgraph(spec: Path, batches: list[int]) -> dict[str, Task]:
+    program = og.load(spec, seed=SEED).compile()
+    return tasks_of(program.run, program.inputs, batches)
+
+
+def load_tensorflow(frozen: Path, inputs, outputs, batches: list[int]) -> dict[str, Task]:
+    run = functools.partial(open_session(frozen).run, {name: name for name in outputs})
+    return tasks_of(run, inputs, batches)
+
+
+def race(loaders: list, rounds: int) -> None:
+    field = []
+    try:
+        for load in loaders:
+            field.append(Contestant(load))
+            field[-1].wait_until_loaded()
+        take_turns(field, rounds, seconds=1)
+        ours, theirs = field
+        print("| Batch | opgraph | TensorFlow | Speed-up (quartiles) |\n|---|---|---|---|")
+        for task in ours.tasks:
+            low, middle, high = speed_up(ours.rounds[task], theirs.rounds[task])
+            times = " | ".join(format_time(each.seconds(task)) for each in field)
+            print(f"| {task} | {times} | {middle:.2f} ({low:.2f} to {high:.2f}) |")
+    finally:
+        for contestant in field:
+            contestant.close()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("spec", type=Path)
+    parser.add_argument("--batches", type=int, nargs="+", default=[1, 32, 1024])
+    parser.add_argument("--rounds", type=int, default=5, help="under 2 leaves out the timing")
+    parser.add_argument("--compare", type=int, nargs="*", default=[4], metavar="BATCH")
+    options = parser.parse_args()
+    report_readiness(options.spec)
+    with tempfile.TemporaryDirectory() as folder:
+        model, frozen = og.load(options.spec, seed=SEED), Path(folder, "frozen.pb")
+        reads = freeze(options.spec, model, frozen)
+        verdicts = [compare(model, frozen, reads, batch) for batch in options.compare]
+        if options.rounds > 1:
+            theirs = functools.partial(
+                load_tensorflow, frozen, model.inputs, [*model.outputs], options.batches
+            )
+            race(
+                [functools.partial(load_opgraph, options.spec, options.batches), theirs],
+                options.rounds,
+            )
+    return 0 if all(verdicts) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
