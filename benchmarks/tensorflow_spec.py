@@ -10,11 +10,12 @@ import resource
 import sys
 import tempfile
 import time
+from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from tensorboard.compat.proto import graph_pb2, meta_graph_pb2
+from tensorboard.compat.proto import graph_pb2, meta_graph_pb2, node_def_pb2
 
 import opgraph as og
 from opgraph.importers.tensorflow.variables import VARIABLES
@@ -22,6 +23,10 @@ from rounds import Contestant, Task, format_time, speed_up, take_turns
 
 SEED = 2026
 TOLERANCE = 1e-3
+NAN_SOURCES = ("Log", "Rsqrt", "Pow", "Prod")
+
+Arrays = dict[str, np.ndarray]
+Nodes = dict[str, node_def_pb2.NodeDef]
 
 
 def feeds_of(inputs: dict[str, og.TensorDesc], batch: int) -> dict[str, np.ndarray]:
@@ -52,10 +57,10 @@ def report_readiness(spec: Path) -> None:
     print(f"A new process is ready at batch 1 in {seconds:.1f} s, and peaks at {peak:.2f} GB")
 
 
-def freeze(spec: Path, model: og.Model, path: Path) -> dict[str, list[str]]:
-    """Write the live nodes with the model's weights. Returns the tensors that each node reads."""
+def freeze(spec: Path, model: og.Model, path: Path) -> Nodes:
+    """Write the live nodes with the model's weights. Returns the spec's nodes by name."""
     graph = meta_graph_pb2.MetaGraphDef.FromString(spec.read_bytes()).graph_def
-    frozen, reads = graph_pb2.GraphDef(versions=graph.versions), {}
+    frozen = graph_pb2.GraphDef(versions=graph.versions)
     aliases = model.builder.aliases
     for node in graph.node:
         if f"{node.name}:0" not in aliases:
@@ -68,17 +73,18 @@ def freeze(spec: Path, model: og.Model, path: Path) -> dict[str, list[str]]:
             tensor.tensor_content = model.builder.constants[aliases[f"{node.name}:0"]].tobytes()
         else:
             frozen.node.append(node)
-            reads[node.name] = [name if ":" in name else f"{name}:0" for name in node.input]
     path.write_bytes(frozen.SerializeToString())
-    return reads
+    return {node.name: node for node in graph.node}
 
 
-def open_session(frozen: Path):
+def open_session(frozen: Path, rewrites: bool = True):
     import tensorflow as tf  # slow and large, so not in opgraph's processes
 
     with tf.Graph().as_default() as graph:
         tf.import_graph_def(tf.compat.v1.GraphDef.FromString(frozen.read_bytes()), name="")
-    return tf.compat.v1.Session(graph=graph)
+    config = tf.compat.v1.ConfigProto()
+    config.graph_options.rewrite_options.disable_meta_optimizer = not rewrites
+    return tf.compat.v1.Session(graph=graph, config=config)
 
 
 def relative_error(found: np.ndarray, expected: np.ndarray) -> float:
@@ -89,17 +95,37 @@ def relative_error(found: np.ndarray, expected: np.ndarray) -> float:
     return float(np.nan_to_num(error, nan=np.inf, posinf=np.inf))
 
 
-def compare(model: og.Model, frozen: Path, reads: dict[str, list[str]], batch: int) -> bool:
+def compare_twice(spec: Path, model: og.Model, frozen: Path, nodes: Nodes, batch: int) -> bool:
+    """Random weights can give NaN. To reach what lies behind it, its sources are then fed."""
+    feeds = feeds_of(model.inputs, batch)
+    with open_session(frozen, rewrites=False) as session:
+        print(f"At batch {batch}:")
+        agrees, spoilt = compare(model, session, nodes, feeds)
+        cuts = [name for name in spoilt if nodes[name.partition(":")[0]].op in NAN_SOURCES]
+        if not cuts:
+            return agrees
+        print(f"With {len(cuts)} non-finite results of {', '.join(NAN_SOURCES)} fed instead:")
+        feeds |= feeds_of({name: og.TensorDesc.of(spoilt[name]) for name in cuts}, batch)
+        outputs = [*model.outputs, *(name for cut in cuts for name in sources_of(cut, nodes))]
+        mended = og.load(spec, inputs=feeds, outputs=outputs, weights=frozen)
+        return compare(mended, session, nodes, feeds)[0] and agrees
+
+
+def sources_of(tensor: str, nodes: Nodes) -> list[str]:
+    return [name if ":" in name else f"{name}:0" for name in nodes[tensor.partition(":")[0]].input]
+
+
+def compare(model: og.Model, session, nodes: Nodes, feeds: Arrays) -> tuple[bool, Arrays]:
+    """Whether the finite tensors agree, and TensorFlow's values of the others."""
     given = model.builder.constants.keys() | model.inputs.keys()
     computed = [name for name, tensor in model.builder.aliases.items() if tensor not in given]
-    feeds = feeds_of(model.inputs, batch)
-    with open_session(frozen) as session:
-        expected = dict(zip(computed, map(np.asarray, session.run(computed, feeds)), strict=True))
-    finite = [name for name in computed if np.isfinite(expected[name]).all()]
-    spoilt = set(computed) - set(finite)
+    feeds = {name: feeds[name] for name in model.inputs}
+    expected = dict(zip(computed, map(np.asarray, session.run(computed, feeds)), strict=True))
+    spoilt = {name: array for name, array in expected.items() if not np.isfinite(array).all()}
+    finite = [name for name in computed if name not in spoilt]
     # Keeping a tensor stops it from being fused away, so a second program keeps only the last ones.
-    read = {source for name in finite for source in reads[name.partition(":")[0]]}
-    print(f"At batch {batch}, {len(finite)} of {len(computed)} computed tensors are finite")
+    read = {source for name in finite for source in sources_of(name, nodes)}
+    print(f"  {len(finite)} of {len(computed)} computed tensors are finite")
     agrees = bool(finite)
     for title, kept in (("all", finite), ("the last", [n for n in finite if n not in read])):
         found = model.compile(keep=kept).run(feeds)
@@ -113,9 +139,13 @@ def compare(model: og.Model, frozen: Path, reads: dict[str, list[str]], batch: i
         )
         agrees &= not apart
     found = model.compile(keep=spoilt).run(feeds)
-    same = sum(np.array_equal(np.isfinite(found[n]), np.isfinite(expected[n])) for n in spoilt)
-    print(f"  of the other {len(spoilt)}, {same} are non-finite in just the same places")
-    return agrees
+    unlike = Counter(
+        nodes[name.partition(":")[0]].op
+        for name, array in spoilt.items()
+        if not np.array_equal(np.isfinite(found[name]), np.isfinite(array))
+    )
+    print(f"  of the other {len(spoilt)}, non-finite in other places than ours: {dict(unlike)}")
+    return agrees, spoilt
 
 
 def tasks_of(run, inputs: dict[str, og.TensorDesc], batches: list[int]) -> dict[str, Task]:
@@ -163,8 +193,10 @@ def main() -> int:
     report_readiness(options.spec)
     with tempfile.TemporaryDirectory() as folder:
         model, frozen = og.load(options.spec, seed=SEED), Path(folder, "frozen.pb")
-        reads = freeze(options.spec, model, frozen)
-        verdicts = [compare(model, frozen, reads, batch) for batch in options.compare]
+        nodes = freeze(options.spec, model, frozen)
+        verdicts = [
+            compare_twice(options.spec, model, frozen, nodes, batch) for batch in options.compare
+        ]
         if options.rounds > 1:
             theirs = functools.partial(
                 load_tensorflow, frozen, model.inputs, [*model.outputs], options.batches

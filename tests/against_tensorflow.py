@@ -16,7 +16,7 @@ TOLERANCES = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-12}
 # Sums may cancel, so these are compared at the scale of their largest result.
 SUMS = ("MatMul", "Conv", "Pool", "Norm", "Einsum", "Resize", "Softmax", "Scatter", "Sum", "Mean")
 # test_variables and test_functions assert that their graphs hold these.
-VARIABLE_OPS = {"Variable", "VariableV2", "VarHandleOp", "ReadVariableOp", "VariableShape"}
+VARIABLE_OPS = {"VariableV2", "VarHandleOp", "ReadVariableOp", "VariableShape"}
 VARIABLE_OPS |= {"ResourceGather", "ResourceGatherNd"}
 CALL_OPS = {"PartitionedCall", "StatefulPartitionedCall"}
 
@@ -134,14 +134,13 @@ def test_variables_take_their_values_from_tensorflows_own_freezing():
         ids = v1.placeholder(tf.int32, [None, 2])
         table = v1.Variable(noise(5, 3), use_resource=True)
         weight = v1.Variable(noise(3, 4), use_resource=False)
-        old = tf.raw_ops.Variable(shape=[4], dtype=tf.float32)
         results = [
-            table.sparse_read(ids) @ weight + old,
+            table.sparse_read(ids) @ weight,
             table.gather_nd(ids) + tf.reduce_sum(table),
             tf.raw_ops.VariableShape(input=table.handle),
         ]
         with v1.Session() as session:
-            session.run([v1.global_variables_initializer(), v1.assign(old, noise(4))])
+            session.run(v1.global_variables_initializer())
             feeds = {ids.name: whole(6, 2, low=0, high=3)}
             expected = session.run(results, feeds)
             kept = [results[0].op.name]

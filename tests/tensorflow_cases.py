@@ -1,4 +1,4 @@
-"""Calls of TensorFlow's raw ops, for against_tensorflow.py. Arrays are fed, the rest is constant."""
+"""Calls of TensorFlow's raw ops, for against_tensorflow.py. Only arrays are fed."""
 
 import itertools
 from typing import NamedTuple

@@ -37,7 +37,7 @@ def _set_attribute(attribute, name, value):
 
 
 class Graph:
-    """`graph.Relu(x)` adds a node and returns its name. Operands that are no names are constants."""
+    """`graph.Relu(x)` adds a node and returns its name. Other operands become constants."""
 
     def __init__(self):
         self.proto = graph_pb2.GraphDef(versions={"producer": 1645})

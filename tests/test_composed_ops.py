@@ -1,6 +1,5 @@
 """The composed ops through the public API, on named sizes, against numpy and scipy."""
 
-
 import numpy as np
 import pytest
 from scipy import ndimage, signal, special

@@ -1,5 +1,6 @@
 """The patterns that TensorFlow plugins fuse one by one come out of the general passes."""
 
+import itertools
 import math
 
 import numpy as np
@@ -10,7 +11,7 @@ import opgraph as og
 from opgraph import ops
 from opgraph.compiler.pipeline import optimize
 from opgraph.compiler.target import Target
-from support import assert_close, f32, noise, run
+from support import assert_close, assert_same, f32, noise, run
 from tensorflow_graphs import Graph
 
 X, CUBE, W, B = noise(5, 8), noise(3, 4, 8), noise(8, 6), noise(6)
@@ -152,6 +153,22 @@ def token_mixer(g):
     return CUBE.reshape(3, 4, 2, 4).swapaxes(1, 2).reshape(3, 2, 16)
 
 
+@pattern("matmul")
+def heads_that_are_split_and_stacked(g):
+    parts = g.Split(2, g.fed(CUBE), num_split=2)
+    heads = g.Pack(parts, f"{parts}:1")
+    g.BatchMatMulV2(heads, heads, adj_y=True)
+    expected = np.stack(np.split(CUBE, 2, 2))
+    return expected @ expected.swapaxes(2, 3)
+
+
+@pattern("copy")
+def heads_that_join_the_batch(g):
+    parts = g.Split(2, g.fed(CUBE), num_split=4)
+    g.ConcatV2(*(f"{parts}:{i}" for i in range(4)), 0)
+    return np.concatenate(np.split(CUBE, 4, 2))
+
+
 @pattern("gelu")
 def gelu_by_erf(g):
     x = g.fed(X)
@@ -219,7 +236,7 @@ def test_pattern(build, steps):
     graph = Graph()
     expected = build(graph)
     program = og.load(graph.proto).compile()
-    found = program.plan(batch=len(expected)).steps
+    found = program.plan(batch=len(graph.feeds["n0:0"])).steps
     assert len(found) == len(steps), found
     assert all(map(str.startswith, found, steps)), found
     assert_close(*program.run(graph.feeds).values(), expected)
@@ -251,3 +268,16 @@ def test_work_that_tells_rows_apart_stays_flat(work):
         return work(x.reshape(12, 8)).reshape(3, 4, 8)
 
     assert_close(run(function, CUBE), run(function, CUBE, optimize=False))
+
+
+@pytest.mark.parametrize("join", ["concat", "stack"])
+@pytest.mark.parametrize("order", [(0, 1), (1, 0), (0, 0), (0, 1, 0), (1,)])
+def test_joining_the_parts_of_a_split(join, order):
+    x, theirs = noise(2, 4, 6), {"concat": np.concatenate, "stack": np.stack}[join]
+    for cut, axis in itertools.product(range(3), range(-1, 3)):
+
+        def function(x, cut=cut, axis=axis):
+            parts = ops.split(x, 2, cut)
+            return getattr(ops, join)([parts[i] for i in order], axis)
+
+        assert_same(run(function, x), theirs([np.split(x, 2, cut)[i] for i in order], axis))

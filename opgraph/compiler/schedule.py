@@ -162,6 +162,10 @@ class _Scheduler:
         source = self.places[node.inputs[0]]
         layouts = operation.layouts(source.layout)
         if layouts is None:
+            wanted = self.wanted.get(node.outputs[0])
+            if wanted and (landing := operation.source_layout(source.layout.shape, wanted.layout)):
+                self._copy(source, Place(wanted.buffer, landing), node.origins)
+                return [wanted]
             dense = Buffer(node.outputs[0], "internal", source.desc).whole
             source = self._copy(source, dense, node.origins)
             layouts = operation.layouts(source.layout)

@@ -60,7 +60,7 @@ def _strided_slice(
 
 def _from_start(indices: Value, sizes: Any) -> Value:
     known = indices.builder.constants.get(indices.name)
-    if known is not None and not (known < 0).any():
+    if known is not None and isinstance(sizes, int) and ((known >= 0) & (known < sizes)).all():
         return indices
     checked: Value = FromStart()(indices, indices.builder.apply(ops.Sizes(sizes), ())[0])
     return checked

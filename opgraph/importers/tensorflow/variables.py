@@ -17,7 +17,7 @@ from opgraph.ir import dtypes
 from opgraph.ir.desc import TensorDesc
 from opgraph.ir.dtypes import Array
 
-VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
+VARIABLES = ("VariableV2", "VarHandleOp")
 
 
 def declared_variables(graph: Graph, nodes: Sequence[GraphNode]) -> dict[str, TensorDesc]:
