@@ -14,7 +14,7 @@ CALLS = {
     "blocking copy": "musaMemcpy",
     "sync": "musaStreamSynchronize",
     "wait for event": "musaStreamWaitEvent",
-    "plan": "mublasCreate|musaGraphInstantiate",
+    "plan": "mublasCreate",
     "launch": r"musaLaunchKernel|mublasGemm\w+",
     "begin capture": "musaStreamBeginCapture",
     "end capture": "musaStreamEndCapture",
