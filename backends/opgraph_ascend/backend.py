@@ -7,7 +7,7 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import opgraph as og
 from opgraph import ops
@@ -38,6 +38,10 @@ class AscendBackend(Expanding, og.VendorBackend):
 
     driver_fix = f"install the Ascend driver, and {_SET_UP}"
 
+    precision_modes: ClassVar = {
+        "KEEP_DTYPE": {"reduced_precision": False},
+        "ALLOW_FP32_DOWN_PRECISION": {"reduced_precision": True},
+    }
     checks_indices = False
     max_fused_instructions = 1
 

@@ -29,6 +29,7 @@ class GpuBackend(og.VendorBackend):
     architecture_prefix: ClassVar[str]
     version_pattern: ClassVar[str]
     """Finds the major and the minor version in the runtime's header."""
+    precision_modes: ClassVar = {"default": {"enable_tf32": False}, "tf32": {"enable_tf32": True}}
     max_fused_instructions = 40
     max_fused_inputs = 20
 

@@ -7,7 +7,7 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import opgraph as og
 from opgraph import ops
@@ -34,6 +34,7 @@ class MluBackend(Expanding, og.VendorBackend):
 
     driver_fix = "install the Cambricon driver, and add $NEUWARE_HOME/lib64 to LD_LIBRARY_PATH"
 
+    precision_modes: ClassVar = {"default": {"enable_tf32": False}, "tf32": {"enable_tf32": True}}
     checks_indices = False
     max_fused_instructions, max_fused_inputs = chains.MAX_INSTRUCTIONS, chains.MAX_INPUTS
 

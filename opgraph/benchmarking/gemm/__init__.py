@@ -1,0 +1,1 @@
+"""What `opgraph gemm` measures: the speed and the error of one matrix product."""
