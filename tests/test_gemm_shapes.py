@@ -62,6 +62,7 @@ def test_typed_shapes(read, line):
         "K x M x N\n2x1280x320\n4160x640x64",
         "| m | k | n |\n|---|---|---|\n| 1280 | 2 | 320 |\n| 640 | 4160 | 64 |",
         '[{"m": 1280, "k": 2, "n": 320}, {"n": 64, "k": 4160, "m": 640}]',
+        "1.280000000000000000e+03 2.0e+00 3.2e+02\n6.4e2 4160.000000 64",
         "形状\n1280,2,320\n640,4160,64",
     ],
 )
@@ -86,6 +87,8 @@ def test_m_n_k_is_explained_and_can_be_overridden(read, tmp_path, capsys):
             (f"1x1x1\n{line}", "shapes.txt:2")
             for line in ("1x2", "1,2,3,4", "0x2x2", "-1 2 3", "1.5 2 3", "1,280x2", "1.000 2 3")
         ),
+        ("1x1x1\n#DIV/0!,2,3", "shapes.txt:2"),
+        ("1x1x1\n1.25e1,2,3", "shapes.txt:2"),
         ("1x1x1\nfour by four", "shapes.txt:2"),
         ("m,k,n,ms\n1,280,2,3,0.5", "shapes.txt:2"),
         ("m,k,n,ms\n1,,2,3", "shapes.txt:2"),

@@ -7,6 +7,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
@@ -58,13 +59,14 @@ _NAMES = {
     **dict.fromkeys(("k", "inner", "depth"), "inner"),
     **dict.fromkeys(("n", "col", "cols", "column", "columns"), "columns"),
 }
-_NUMBER = r"([1-9][0-9]{0,17})(?:\.0{1,2})?"  # "1.000" may be a thousand
+# With an exponent as numpy.savetxt writes it. "1.000" is left out, as it may be a thousand.
+_NUMBER = r"([1-9][0-9]{0,17}(?:\.00?|\.0{4,})?|[1-9](?:\.[0-9]{1,20})?e\+?[01]?[0-9])"
 _TRIPLES = [
     re.compile(between.join([_NUMBER] * 3)) for between in (r"\s*[x*]\s*", r"(?:\s*[,;|]\s*|\s+)")
 ]
 _NAMED = re.compile(r"([a-z]+)\s*[=:]\s*")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}([, '][0-9]{3})+(\.00?)?")
-_COMMENT = re.compile(r"(#|//).*")
+_COMMENT = re.compile(r"(#(?!n/a|[a-z/0]+[!?])|//).*")  # a spreadsheet's "#REF!" is none
 _PADDING = " \t,;|"
 
 
@@ -81,7 +83,7 @@ def shapes_in_words(words: Sequence[str], order: Order | None, note: Note) -> li
     for word in words:
         is_joined = count % 3 or (groups and not re.search(r"\d", groups[-1]))
         groups.append(f"{groups.pop()} {word}" if is_joined else word)
-        count += len(re.findall(r"\d[\d.]*", word))
+        count += len(re.findall(r"\d[\d.eE+]*", word))
     return _parse("\n".join(groups), order, note, lambda _: "the command line")
 
 
@@ -192,4 +194,5 @@ def _triples(line: str) -> Iterator[tuple[list[str], list[int]]]:
 
 def _triple(text: str) -> list[int]:
     found = next(filter(None, (pattern.fullmatch(text) for pattern in _TRIPLES)), None)
-    return list(map(int, found.groups())) if found else []
+    sizes = list(map(Decimal, found.groups())) if found else []
+    return list(map(int, sizes)) if all(size == int(size) for size in sizes) else []
