@@ -27,6 +27,29 @@ def test_product_at_every_edge(rows, isa):
         assert_same(found, np.maximum(a @ b + bias, 0))
 
 
+@pytest.mark.parametrize(
+    "rows, depth, columns",
+    [(13, 320, 530), (50, 321, 1100), (31, 840, 100), (2100, 3, 41), (19, 2, 2300), (20, 0, 70)],
+)
+def test_product_of_two_feeds_in_tall_blocks(rows, depth, columns, isa):
+    for dtype, threads in itertools.product(["float32", "float16", "int64"], [1, 3]):
+        shapes = (rows, depth), (depth, columns), (columns,), (rows, columns)
+        arrays = a, b, bias, other = [small_integers(*shape, dtype=dtype) for shape in shapes]
+        exact = (a.astype(np.float64) @ b).astype(dtype)
+        plain = run(lambda x, y: x.T @ y.T, a.T.copy(), b.T.copy(), isa=isa, threads=threads)
+        assert_same(plain, exact)
+        fused = run(lambda x, y, c, d: (x @ y + c) * d, *arrays, isa=isa, threads=threads)
+        assert np.array_equal(fused, (exact + bias) * other)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_product_has_the_same_bits_however_it_is_cut(dtype, isa):
+    a, b = noise(100, 1040, dtype=dtype), noise(1040, 601, dtype=dtype)
+    whole = run(lambda x: x @ b, a, isa=isa, threads=1)
+    for rows, threads in [(100, 1), (100, 2), (100, 7), (13, 2), (1, 2)]:
+        assert_same(run(ops.matmul, a[:rows], b, isa=isa, threads=threads), whole[:rows])
+
+
 @pytest.mark.parametrize("dtype", INTEGERS + FLOATS, ids=str)
 def test_product_in_every_dtype(dtype, isa):
     a, b = small_integers(2, 9, 800, dtype=dtype), small_integers(800, 37, dtype=dtype)

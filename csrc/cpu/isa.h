@@ -26,6 +26,12 @@ typedef struct {
   bool reduces; /* or scans: either way it needs each row whole and apart */
 } tile_entry;
 
+/* Memory to prefetch while one register tile is summed, `step` bytes for each term. */
+typedef struct {
+  const char *data;
+  int64_t step;
+} prefetch_run;
+
 /* c = a * b + addend. A row of `a`, `c` or `addend` is dense. `b` is cut into panels of
  * panel_bytes of columns, and is readable up to a whole vector. Strides are in bytes. */
 typedef struct {
@@ -34,11 +40,12 @@ typedef struct {
   int64_t a_row;
   const char *b;
   int64_t b_row, b_panel;
-  const char *b_next; /* the block to prefetch meanwhile, laid out like `b` */
+  const char *b_next; /* the block to prefetch meanwhile, laid out like `b`; or NULL */
   char *c;
   int64_t c_row;
   const char *addend; /* may be NULL, or `c` */
   int64_t addend_row;
+  const prefetch_run *upcoming, *upcoming_end; /* what the first tiles prefetch instead */
 } product_block;
 
 typedef void (*product_function)(const product_block *block);
@@ -47,6 +54,11 @@ enum {
   STRIP_ROWS = 6, /* rows that a product keeps in registers at a time */
   SUM_RUN = 256,  /* terms summed in one chain; longer chains lose accuracy */
 };
+
+/* How many of `left` rows to take next. The last two parts are even: 4 and 3 beat 6 and 1. */
+static inline int64_t next_rows(int64_t left, int64_t most) {
+  return left <= most ? left : left < most + STRIP_ROWS ? (left + 1) / 2 : most;
+}
 
 typedef struct {
   const char *name;

@@ -47,16 +47,25 @@ INLINE float to_odd_float(double value) {
 #define NO_HEAD(to, from, count) 0
 
 #if defined(load_float16)
+/* The last vector overlaps the one before, since single elements convert far more slowly. */
 INLINE int64_t widen_head(float *to, const float16 *from, int64_t count) {
-  for (int64_t j = 0; j + LANES <= count; j += LANES)
-    store((char *)(to + j), (bits)load_float16(from + j));
-  return count - count % LANES;
+  if (count < LANES) return 0;
+  const int64_t last = count - LANES;
+  const bits end = (bits)load_float16(from + last);
+  _Pragma("GCC unroll 4") for (int64_t j = 0; j < last; j += LANES)
+      store((char *)(to + j), (bits)load_float16(from + j));
+  store((char *)(to + last), end);
+  return count;
 }
 
 INLINE int64_t narrow_head(float16 *to, const float *from, int64_t count) {
-  for (int64_t j = 0; j + LANES <= count; j += LANES)
-    store_float16(to + j, (float32v)load((const char *)(from + j)));
-  return count - count % LANES;
+  if (count < LANES) return 0;
+  const int64_t last = count - LANES;
+  const float32v end = (float32v)load((const char *)(from + last));
+  _Pragma("GCC unroll 4") for (int64_t j = 0; j < last; j += LANES)
+      store_float16(to + j, (float32v)load((const char *)(from + j)));
+  store_float16(to + last, end);
+  return count;
 }
 #else
 #define widen_head NO_HEAD

@@ -8,13 +8,14 @@ enum {
   MOST_VECTORS = 8,
 };
 
-/* One register tile's share of a block. */
+/* The share of a block that `count` register tiles, side by side, compute. */
 typedef struct {
   const char *a, *b, *addend, *prefetch;
   char *c;
-  int64_t depth, addend_row, prefetch_step;
-  int64_t bytes; /* of columns, from here to the block's edge */
-} register_tile;
+  int64_t count, depth, addend_row, prefetch_step;
+  int64_t last_bytes; /* of columns in a tile's last vector; more than a vector's means all */
+  const prefetch_run *upcoming;
+} register_tiles;
 
 /* Every type's sums are carried as float32v: casts around float32's own would cost registers. */
 typedef float32v sum_vector;
@@ -38,26 +39,9 @@ INLINE void add_outer_product(multiply_add_function multiply_add, int size, int 
   }
 }
 
-INLINE void multiply_tile(multiply_add_function multiply_add, bits (*add)(bits, bits), int size,
-                          int rows, int vectors, const product_block *block,
-                          const register_tile *tile) {
-  sum_vector sums[STRIP_ROWS][MOST_VECTORS];
-  UNROLLED(i, rows)
-    UNROLLED(v, vectors) sums[i][v] = (sum_vector){0};
-  const int64_t a_row = block->a_row, b_row = block->b_row, b_panel = block->b_panel;
-  const int64_t prefetch_step = tile->prefetch_step;
-  const char *a = tile->a, *b = tile->b, *prefetch = tile->prefetch;
-  _Pragma("GCC unroll 2") for (int64_t k = tile->depth; k > 0; k--, a += size, b += b_row) {
-    add_outer_product(multiply_add, size, rows, vectors, a, a_row, b, b_panel, sums);
-    if (rows > 3) {
-      UNROLLED(line, (PANEL_BYTES + 127) / 128) __builtin_prefetch(prefetch + 64 * line, 0, 2);
-      prefetch += prefetch_step;
-    }
-  }
-  const int64_t last_bytes = tile->bytes - (vectors - 1) * VECTOR_BYTES;
-  const int64_t c_row = block->c_row, addend_row = tile->addend_row;
-  const char *addend = tile->addend;
-  char *c = tile->c;
+INLINE void store_sums(bits (*add)(bits, bits), int rows, int vectors, int64_t last_bytes,
+                       sum_vector sums[STRIP_ROWS][MOST_VECTORS], const char *addend,
+                       int64_t addend_row, char *c, int64_t c_row) {
   UNROLLED(i, rows)
     UNROLLED(v, vectors) {
       const bool whole = v < vectors - 1 || last_bytes >= VECTOR_BYTES;
@@ -71,46 +55,78 @@ INLINE void multiply_tile(multiply_add_function multiply_add, bits (*add)(bits, 
     }
 }
 
-typedef void (*tile_product)(const product_block *block, const register_tile *tile);
-
-static inline void multiply_in_runs(tile_product multiply, const product_block *block,
-                                    register_tile *tile, int size) {
-  for (int64_t left = block->depth;; left -= SUM_RUN) {
-    tile->depth = left < SUM_RUN ? left : SUM_RUN;
-    multiply(block, tile);
-    if (left <= SUM_RUN) return;
-    tile->a += SUM_RUN * size;
-    tile->b += SUM_RUN * block->b_row;
-    tile->prefetch += SUM_RUN * tile->prefetch_step;
-    tile->addend = tile->c;
-    tile->addend_row = block->c_row;
+INLINE void multiply_tiles(multiply_add_function multiply_add, bits (*add)(bits, bits), int size,
+                           int rows, int vectors, const product_block *block,
+                           register_tiles *tiles) {
+  const int64_t a_row = block->a_row, b_row = block->b_row, b_panel = block->b_panel;
+  for (int64_t tile = 0; tile < tiles->count; tile++) {
+    sum_vector sums[STRIP_ROWS][MOST_VECTORS];
+    UNROLLED(i, rows)
+      UNROLLED(v, vectors) sums[i][v] = (sum_vector){0};
+    const int64_t b_offset = tile * (vectors / PANEL_VECTORS) * b_panel;
+    const char *a = tiles->a, *b = tiles->b + b_offset;
+    prefetch_run ahead = {tiles->prefetch + b_offset, tiles->prefetch_step};
+    if (tiles->upcoming != block->upcoming_end) ahead = *tiles->upcoming++;
+    _Pragma("GCC unroll 4") for (int64_t k = tiles->depth; k > 0; k--, a += size, b += b_row) {
+      add_outer_product(multiply_add, size, rows, vectors, a, a_row, b, b_panel, sums);
+      if (rows > 3) {
+        UNROLLED(line, (PANEL_BYTES + 127) / 128) __builtin_prefetch(ahead.data + 64 * line, 0, 2);
+        ahead.data += ahead.step;
+      }
+    }
+    __builtin_prefetch(ahead.data, 0, 2); /* an unaligned run ends in one more line */
+    const int64_t offset = tile * vectors * VECTOR_BYTES;
+    const char *addend = tiles->addend ? tiles->addend + offset : NULL;
+    store_sums(add, rows, vectors, tiles->last_bytes, sums, addend, tiles->addend_row,
+               tiles->c + offset, block->c_row);
   }
 }
 
-/* `tiles[rows - 1][n]` computes 2^n vectors of columns. Fewer rows leave registers for more
+typedef void (*tile_product)(const product_block *block, register_tiles *tiles);
+
+static inline void multiply_in_runs(tile_product multiply, const product_block *block,
+                                    register_tiles *tiles, int size) {
+  for (int64_t left = block->depth;; left -= SUM_RUN) {
+    tiles->depth = left < SUM_RUN ? left : SUM_RUN;
+    multiply(block, tiles);
+    if (left <= SUM_RUN) return;
+    tiles->a += SUM_RUN * size;
+    tiles->b += SUM_RUN * block->b_row;
+    tiles->prefetch += SUM_RUN * tiles->prefetch_step;
+    tiles->addend = tiles->c;
+    tiles->addend_row = block->c_row;
+  }
+}
+
+/* `products[rows - 1][n]` has tiles of 2^n vectors of columns. Fewer rows leave registers for more
  * columns, which keeps enough independent sums in flight. */
-static void multiply_block(const product_block *block, int size, const tile_product (*tiles)[4]) {
+static void multiply_block(const product_block *block, int size,
+                           const tile_product (*products)[4]) {
   const int64_t strips = (block->rows + STRIP_ROWS - 1) / STRIP_ROWS;
   const int64_t bytes = block->columns * size;
-  register_tile tile = {.prefetch_step = strips > 1 ? block->b_row / strips : block->b_row};
+  register_tiles tiles = {.upcoming = block->upcoming};
+  if (block->b_next) tiles.prefetch_step = strips > 1 ? block->b_row / strips : block->b_row;
   for (int64_t strip = 0, row = 0; strip < strips; strip++) {
-    /* Strips are of even height: 4 and 3 rows run faster than 6 and 1. */
-    const int64_t left = block->rows - row;
-    const int64_t rows = left <= STRIP_ROWS      ? left
-                         : left < 2 * STRIP_ROWS ? (left + 1) / 2
-                                                 : STRIP_ROWS;
+    const int64_t rows = next_rows(block->rows - row, STRIP_ROWS);
     int n = 3;
-    for (int64_t done = 0; done < bytes; done += VECTOR_BYTES << n) {
-      tile.bytes = bytes - done;
-      while (!tiles[rows - 1][n] || (((int64_t)1 << n) - 1) * VECTOR_BYTES >= tile.bytes) n--;
+    for (int64_t done = 0; done < bytes; done += tiles.count * (VECTOR_BYTES << n)) {
+      const int64_t left = bytes - done;
+      while (!products[rows - 1][n] || (((int64_t)1 << n) - 1) * VECTOR_BYTES >= left) n--;
+      const int64_t whole_tiles = left / VECTOR_BYTES >> n;
+      const bool is_by_panel = VECTOR_BYTES << n >= PANEL_BYTES;
+      /* Weights that stream from memory are read in the order that they are stored in. */
+      const bool is_in_order = block->depth <= SUM_RUN || !block->b_next;
+      tiles.count = whole_tiles && is_by_panel && is_in_order ? whole_tiles : 1;
+      tiles.last_bytes = left - (((int64_t)1 << n) - 1) * VECTOR_BYTES;
       const int64_t b_offset = done / PANEL_BYTES * block->b_panel + done % PANEL_BYTES;
-      tile.a = block->a + row * block->a_row;
-      tile.b = block->b + b_offset;
-      tile.prefetch = block->b_next + b_offset + strip * block->depth * tile.prefetch_step;
-      tile.c = block->c + row * block->c_row + done;
-      tile.addend = block->addend ? block->addend + row * block->addend_row + done : NULL;
-      tile.addend_row = block->addend_row;
-      multiply_in_runs(tiles[rows - 1][n], block, &tile, size);
+      tiles.a = block->a + row * block->a_row;
+      tiles.b = tiles.prefetch = block->b + b_offset;
+      if (block->b_next)
+        tiles.prefetch = block->b_next + b_offset + strip * block->depth * tiles.prefetch_step;
+      tiles.c = block->c + row * block->c_row + done;
+      tiles.addend = block->addend ? block->addend + row * block->addend_row + done : NULL;
+      tiles.addend_row = block->addend_row;
+      multiply_in_runs(products[rows - 1][n], block, &tiles, size);
     }
     row += rows;
   }
@@ -119,10 +135,10 @@ static void multiply_block(const product_block *block, int size, const tile_prod
 #define FITS(rows, vectors) \
   (rows * vectors <= ACCUMULATORS && (rows + 1) * vectors < VECTOR_REGISTERS + (rows == 1))
 
-#define DEFINE_TILE(T, rows, vectors)                                                         \
-  static void T##_##rows##x##vectors(const product_block *block, const register_tile *tile) { \
-    if (FITS(rows, vectors))                                                                  \
-      multiply_tile(T##_multiply_add, T##_add, sizeof(T), rows, vectors, block, tile);        \
+#define DEFINE_TILE(T, rows, vectors)                                                     \
+  static void T##_##rows##x##vectors(const product_block *block, register_tiles *tiles) { \
+    if (FITS(rows, vectors))                                                              \
+      multiply_tiles(T##_multiply_add, T##_add, sizeof(T), rows, vectors, block, tiles);  \
   }
 #define TILE_ENTRY(T, rows, vectors) FITS(rows, vectors) ? T##_##rows##x##vectors : NULL,
 
