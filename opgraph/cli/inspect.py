@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from opgraph.cli.flags import named_size
 from opgraph.cli.report import write_report
 from opgraph.compiler.pipeline import PASSES
 from opgraph.errors import ArgumentError, OpGraphError
@@ -29,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--size",
         action="append",
         default=[],
-        type=_named_size,
+        type=named_size,
         metavar="NAME=N",
         help="plan memory with this value for a named size (repeatable; default: 1)",
     )
@@ -91,7 +92,7 @@ def run(options: argparse.Namespace) -> None:
 
 def _load(path: str, values: dict[str, Any], sizes: dict[str, int]) -> tuple[Model, Graph]:
     """Takes out of `sizes` those that had to be fixed to get a graph at all."""
-    model = load(path)
+    model: Model = load(path)
     if not isinstance(model, LoadedModel) or model.is_decided:
         if values:
             raise ArgumentError("expected no --value, as no input's values decide a shape here")
@@ -111,13 +112,6 @@ def _named_sizes(graph: Graph) -> frozenset[str]:
     declared = graph.descs_of((*graph.inputs, *graph.states))
     in_shapes = dims.symbols_of(dim for desc in declared for dim in desc.shape)
     return in_shapes.union(*graph.host_inputs.values())
-
-
-def _named_size(text: str) -> tuple[str, int]:
-    name, _, size = text.rpartition("=")
-    if not name or not size.isdecimal():
-        raise argparse.ArgumentTypeError(f"expected NAME=N with N of 0 or more, found {text!r}")
-    return name, int(size)
 
 
 def _named_value(text: str) -> tuple[str, Any]:

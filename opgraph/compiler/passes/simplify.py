@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from opgraph import ops
+from opgraph.compiler.passes.views import ViewChains
 from opgraph.compiler.rewrite import rewrite
 from opgraph.compiler.target import Target
 from opgraph.ir.graph import Graph, Node
@@ -14,10 +15,13 @@ from opgraph.ops.linalg import is_narrower_float
 
 def simplify(graph: Graph, target: Target) -> Graph:
     widened: dict[str, str] = {}
+    views = ViewChains()
 
     def rule(node: Node, builder: GraphBuilder) -> Sequence[str] | None:
         if not node.inputs:
             return None
+        if (shorter := views.bypass(node, builder)) is not None:
+            return shorter
         x = ops.Value(builder, node.inputs[0])
         is_same = builder.descs[node.outputs[0]] == x.desc
         constant = builder.constants.get(node.inputs[-1])
