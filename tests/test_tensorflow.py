@@ -68,7 +68,7 @@ def test_meaning(op, operands, attributes, expected, is_fed):
     assert_same(g.run(), expected)
 
 
-@pytest.mark.parametrize(("dtype", "end", "tolerance"), [("f4", 9, 1e-5), ("f8", 26, 1e-12)])
+@pytest.mark.parametrize(("dtype", "end", "tolerance"), [("f4", 9, 2e-6), ("f8", 26, 1e-13)])
 def test_erfc_is_accurate_in_its_tail(dtype, end, tolerance):
     x = np.array([*np.linspace(-6, end, 999), np.inf, -np.inf, np.nan], dtype)
     np.testing.assert_allclose(run(ops.erfc, x), scipy.special.erfc(x.astype("f8")), tolerance)
@@ -81,6 +81,15 @@ def test_a_bad_index_names_its_node_and_itself(index, is_fed):
     g.GatherV2(f32([10, 20, 30]), g.fed(i32([0, index])) if is_fed else [0, index], 0, name="table")
     with pytest.raises(og.ExecutionError, match=rf"'table' \(GatherV2\).*\[0, 3\), found {index}"):
         g.run()
+
+
+def test_a_negative_index_is_refused_on_a_device(vendor):
+    g = Graph()
+    g.GatherV2(f32([10, 20, 30]), g.fed(i32([2, 0]), "ids"), 0, name="table")
+    program = og.load(g.proto).compile(vendor)
+    assert program.run(g.feeds)["table:0"].tolist() == [30, 10]
+    with pytest.raises(og.ExecutionError, match=r"'table'.*\[0, 3\), found -1"):
+        program.run({"ids:0": [0, -1]})
 
 
 def test_a_slice_past_the_batch_is_refused_when_the_batch_is_known():

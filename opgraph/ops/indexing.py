@@ -48,7 +48,7 @@ class FromStart(Operation):
     def decompose(self, indices: Value, size: Value) -> Value:
         wide, limit = indices.astype(dtypes.INT64), _REFUSED_OFFSET // 2
         refused = minimum(maximum(wide, -limit), limit) - _REFUSED_OFFSET
-        return where((wide < 0) | (wide >= size), refused, wide)
+        return where((wide < 0) | (wide >= size.astype(dtypes.INT64)), refused, wide)
 
 
 @attrs.frozen
