@@ -27,13 +27,14 @@ def column(results: Iterable[tuple[str, str]]) -> dict[str, str]:
 
 def _cell(by_dtype: dict[str, set[str]]) -> str:
     present = [name for name in KINDS if name in by_dtype]
-    whole = [name for name in present if by_dtype[name] == {"passed"}]
-    lacking = [name for name in present if name not in whole]
+    taken = [name for name in present if "passed" in by_dtype[name]]
+    lacking = [name for name in present if name not in taken]
+    mark = "†" if any(by_dtype[name] != {"passed"} for name in taken) else ""
     if not lacking:
-        return "all"
-    if len(lacking) < len(whole):
-        return f"all but {' '.join(lacking)}"
-    return " ".join(whole) or "none"
+        return f"all{mark}"
+    if len(lacking) < len(taken):
+        return f"all but {' '.join(lacking)}{mark}"
+    return (" ".join(taken) or "none") + mark
 
 
 def published_column(backend: str) -> dict[str, str]:
