@@ -23,7 +23,16 @@ from opgraph.testing.table import ROWS
 from opgraph_cpu import CpuBackend
 
 ADD = "add/float32/ordinary"
-ABSTRACT = {"Binary", "ByElement", "Comparison", "Elementwise", "Indexed", "Norm", "PlanConstant"}
+ABSTRACT = {
+    "CacheWrite",
+    "Binary",
+    "ByElement",
+    "Comparison",
+    "Elementwise",
+    "Indexed",
+    "Norm",
+    "PlanConstant",
+}
 ABSTRACT |= {"Reduction", "SameType", "Scan", "View", "_Product"}
 
 

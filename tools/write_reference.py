@@ -21,6 +21,8 @@ FAMILIES = {
     "statistics": "Reductions",
     "ordering": "Scans and sorting",
     "normalization": "Normalisation",
+    "attending": "Attention and caches",
+    "caching": "Attention and caches",
     "linalg": "Products",
     "contraction": "Products",
     "convolution": "Convolution, pooling and resizing",

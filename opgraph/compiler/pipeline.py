@@ -15,6 +15,7 @@ from opgraph.compiler.passes.fuse import fuse_elementwise
 from opgraph.compiler.passes.gelu import recognize_gelu
 from opgraph.compiler.passes.indices import guard_indices
 from opgraph.compiler.passes.norms import recognize_norms
+from opgraph.compiler.passes.ranges import check_ranges_first
 from opgraph.compiler.passes.rows import unflatten_rows
 from opgraph.compiler.passes.simplify import simplify
 from opgraph.compiler.passes.softmax import recognize_softmax
@@ -64,6 +65,7 @@ def optimize(graph: Graph, target: Target, skip: Collection[str]) -> Graph:
         return graph
 
     graph = apply(decompose(graph, target, keep_coarse=True), *_TIDY, "rows", "dead")
+    graph = check_ranges_first(graph)
     if not target.checks_indices:
         graph = guard_indices(graph)
     recognized = apply(graph, "gelu", "norms", "softmax", "batch_norm")

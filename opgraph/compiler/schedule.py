@@ -78,6 +78,7 @@ class _Scheduler:
         self.wanted = wanted_places(graph, self.outputs)
         self.owners, self.last_reads = _find_last_reads(graph)
         self.overwritable = set(graph.updates)
+        self.reshaped: dict[str, str] = {}  # views of all of a tensor, and that tensor
         self.origins = graph.origins
 
     def run(self) -> Schedule:
@@ -170,10 +171,13 @@ class _Scheduler:
             source = self._copy(source, dense, node.origins)
             layouts = operation.layouts(source.layout)
             assert layouts is not None
+        elif isinstance(operation, ops.Reshape):
+            self.reshaped[node.outputs[0]] = self.reshaped.get(node.inputs[0], node.inputs[0])
         return [Place(source.buffer, layout) for layout in layouts]
 
     def _may_overwrite(self, node: Node, tensor: str, position: int) -> bool:
         """Whether `tensor` has a buffer to itself, which nothing else reads from here on."""
+        tensor = self.reshaped.get(tensor, tensor)
         sharing = [name for name in node.inputs if self.owners.get(name, name) == tensor]
         is_last_read = self.last_reads[tensor] == position
         return tensor in self.overwritable and is_last_read and len(sharing) == 1

@@ -25,6 +25,8 @@ from opgraph.ops.activations import (
     swiglu,
     tanh,
 )
+from opgraph.ops.attending import Attention, attention, paged_attention
+from opgraph.ops.caching import ReshapeAndCache, WriteCache, reshape_and_cache, write_cache
 from opgraph.ops.contraction import einsum
 from opgraph.ops.convolution import Conv, conv, conv_transpose
 from opgraph.ops.elementwise import (
@@ -224,6 +226,7 @@ __all__ = [
     "Asinh",
     "Atan",
     "Atanh",
+    "Attention",
     "BatchNorm",
     "Bitcast",
     "BitwiseAnd",
@@ -287,6 +290,7 @@ __all__ = [
     "Reduction",
     "Relu",
     "Reshape",
+    "ReshapeAndCache",
     "RightShift",
     "RmsNorm",
     "Round",
@@ -317,6 +321,7 @@ __all__ = [
     "View",
     "Where",
     "Windows",
+    "WriteCache",
     "abs",
     "acos",
     "acosh",
@@ -331,6 +336,7 @@ __all__ = [
     "asinh",
     "atan",
     "atanh",
+    "attention",
     "avg_pool",
     "batch_norm",
     "bitcast",
@@ -410,12 +416,14 @@ __all__ = [
     "not_equal",
     "one_hot",
     "pad",
+    "paged_attention",
     "power",
     "prod",
     "quantize",
     "reciprocal",
     "relu",
     "reshape",
+    "reshape_and_cache",
     "resize",
     "right_shift",
     "rms_norm",
@@ -454,4 +462,5 @@ __all__ = [
     "var",
     "vector_norm",
     "where",
+    "write_cache",
 ]

@@ -95,7 +95,7 @@ class GraphBuilder:
         origins = self._origins or (Origin(name, operation.name, user_location()),)
         with Blame(*(() if self._origins else origins)):
             operation.check_arity(len(operands))
-            values = self._as_values(operation, operands)
+            values = self.as_values(operation, operands)
             if isinstance(operation, ops.GraphOperation):
                 return operation.expand(self, values, f"{name}/")
             inputs = [value.name for value in values]
@@ -153,7 +153,7 @@ class GraphBuilder:
             dict(self.aliases),
         )
 
-    def _as_values(self, operation: Operation, operands: Sequence[Any]) -> list[Value]:
+    def as_values(self, operation: Operation, operands: Sequence[Any]) -> list[Value]:
         peers = [item.dtype if isinstance(item, Value) else None for item in operands]
         return [
             self.own(item)

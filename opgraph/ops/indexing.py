@@ -24,30 +24,44 @@ from opgraph.ops.operation import Operation, SameType
 from opgraph.ops.value import Value
 
 Combine = Literal["replace", "add", "multiply", "maximum", "minimum"]
+Meaning = Literal["index", "position", "length", "block", "slot"]
 
-
-# FromStart moves a bad index this far down, where every kernel refuses it and reports it.
-_REFUSED_OFFSET = 2**62
+# FromStart moves a bad index far down, where every kernel refuses it and reports it. Each meaning
+# has a band of its own there, so the error can say what was wrong.
+_BAND = 2**58
+_COMPLAINTS: dict[Meaning, str] = {
+    "index": "index out of range: expected one in [0, {size})",
+    "position": "position out of range: expected one in [0, {size})",
+    "length": "length out of range: expected 0 to {last} keys, which is all that the cache holds",
+    "block": "block index out of range: expected one in [0, {size})",
+    "slot": "slot out of range: expected one in [0, {size})",
+}
+_REFUSED_OFFSETS = {meaning: 2**62 + 3 * _BAND * n for n, meaning in enumerate(_COMPLAINTS)}
 
 
 def index_error(index: int, size: int) -> ExecutionError:
-    lowest = -size
-    if abs(int(index) + _REFUSED_OFFSET) <= _REFUSED_OFFSET // 2:
-        lowest, index = 0, int(index) + _REFUSED_OFFSET
-    return ExecutionError(f"index out of range: expected one in [{lowest}, {size}), found {index}")
+    for meaning, offset in _REFUSED_OFFSETS.items():
+        if abs(found := int(index) + offset) <= _BAND:
+            complaint = _COMPLAINTS[meaning].format(size=size, last=size - 1)
+            if meaning == "position" and found >= 0:
+                complaint = f"the cache is full: expected a position below {size}"
+            return ExecutionError(f"{complaint}, found {found}")
+    return ExecutionError(f"index out of range: expected one in [{-size}, {size}), found {index}")
 
 
 @attrs.frozen
 class FromStart(Operation):
     """Takes indices and their axis's size. Gathers and scatters then refuse negative ones too."""
 
+    meaning: Meaning = "index"
+
     def output_descs(self, indices: TensorDesc, size: TensorDesc) -> list[TensorDesc]:
         dtypes.require_kind(indices.dtype, "integer")
         return [TensorDesc(indices.shape, dtypes.INT64)]
 
     def decompose(self, indices: Value, size: Value) -> Value:
-        wide, limit = indices.astype(dtypes.INT64), _REFUSED_OFFSET // 2
-        refused = minimum(maximum(wide, -limit), limit) - _REFUSED_OFFSET
+        wide = indices.astype(dtypes.INT64)
+        refused = minimum(maximum(wide, -_BAND), _BAND) - _REFUSED_OFFSETS[self.meaning]
         return where((wide < 0) | (wide >= size.astype(dtypes.INT64)), refused, wide)
 
 

@@ -14,7 +14,7 @@ from opgraph.ir.dtypes import Array, DType
 from opgraph.ir.graph import Node
 from opgraph.ops.elementwise import ANY, FLOATS, NUMBERS
 from opgraph.ops.views import ExpectShape
-from opgraph.testing import families
+from opgraph.testing import attending, families
 from opgraph.testing.case import Row
 from opgraph.testing.families import LARGE, ODD, plain
 from opgraph.testing.tolerances import (
@@ -138,6 +138,9 @@ ROWS = (
     Row("layer_norm", ops.layer_norm, FLOATS, families.norm, CANCELLING),
     Row("rms_norm", ops.rms_norm, FLOATS, families.norm, FORMULA),
     Row("batch_norm", ops.batch_norm, FLOATS, families.batch_norm, CANCELLING),
+    Row("attention", attending.attend, FLOATS, attending.attention, CANCELLING, _UNIT),
+    Row("write_cache", ops.write_cache, FLOATS, attending.cache_writes),
+    Row("reshape_and_cache", ops.reshape_and_cache, FLOATS, attending.slot_writes),
     Row("matmul", ops.matmul, NUMBERS, families.matmul, SUM, shaped=_MODEL_FLOATS),
     Row("linear", ops.linear, NUMBERS, families.linear, SUM, shaped=_MODEL_FLOATS),
     Row("conv", ops.conv, NUMBERS, families.convolution, SUM),

@@ -113,7 +113,8 @@ def _keep_states_on_failure(graph: Graph, is_valid: str) -> Graph:
     builder.nodes, builder.aliases = list(graph.nodes), dict(graph.aliases)
     scattered = {name: name for name in graph.states}
     for node in graph.nodes:
-        if isinstance(node.operation, ops.Scatter | ExpectShape) and node.inputs[0] in scattered:
+        stays = isinstance(node.operation, ops.Scatter | ops.Reshape | ExpectShape)
+        if stays and node.inputs[0] in scattered:
             scattered[node.outputs[0]] = scattered[node.inputs[0]]
     updates = dict(graph.updates)
     for state, tensor in graph.updates.items():

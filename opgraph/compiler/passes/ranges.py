@@ -1,0 +1,28 @@
+"""Check every position, length, slot and block table before anything is written in place."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import attrs
+
+from opgraph import ops
+from opgraph.compiler.rewrite import rewrite
+from opgraph.ir.graph import Graph, Node, order_nodes
+from opgraph.ops.builder import GraphBuilder
+from opgraph.ops.caching import InRange
+
+
+def check_ranges_first(graph: Graph) -> Graph:
+    """Move each InRange to the front, as a gather. No scatter writes after a gather fails."""
+    if not any(isinstance(node.operation, InRange) for node in graph.nodes):
+        return graph
+    checks_first = sorted(graph.nodes, key=lambda node: not isinstance(node.operation, InRange))
+    return rewrite(attrs.evolve(graph, nodes=order_nodes(checks_first, graph.given)), _expand)
+
+
+def _expand(node: Node, builder: GraphBuilder) -> Sequence[str] | None:
+    if not isinstance(node.operation, InRange):
+        return None
+    with builder.standing_for(node.origins):
+        return [node.operation.decompose(ops.Value(builder, node.inputs[0])).name]
