@@ -1,6 +1,7 @@
 """The operations. Functions add a node to a model; classes go into a Node or run on a Context."""
 
 from opgraph.ops import builder as builder
+from opgraph.ops import caching as caching
 from opgraph.ops import indexing as indexing
 from opgraph.ops.activations import (
     Gelu,

@@ -16,7 +16,7 @@ from opgraph.testing.values import Random, whole
 
 def attend(q: ops.Value, k: ops.Value, v: ops.Value, *extras: ops.Value, **options: Any) -> Any:
     """`ops.attention`, with `given` naming the extra operands."""
-    named = dict(zip(options.pop("given", "").split(), extras, strict=True))
+    named: dict[str, Any] = dict(zip(options.pop("given", "").split(), extras, strict=True))
     return ops.attention(q, k, v, **named, **options)
 
 

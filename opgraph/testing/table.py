@@ -152,6 +152,7 @@ ROWS = (
     Row("resize", lambda x: ops.resize(x, {0: 8, 1: 20}, mode="linear"), FLOATS, plain(ODD), SUM),
     Row("gather", ops.gather, ANY, families.indexed, shaped=_EVERY_WIDTH),
     Row("from_start", lambda x: ops.indexing.FromStart()(x, 5), ("integer",), plain(ODD)),
+    Row("in_range", ops.caching.InRange("slot", 90), ("integer",), plain(ODD), draw=whole(0, 90)),
     Row("gather_elements", ops.gather_elements, ANY, families.indexed),
     # Atomic updates come in any order, so these numbers must combine exactly.
     Row("scatter", ops.scatter, ANY, families.indexed, draw=quarters),
