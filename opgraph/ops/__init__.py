@@ -30,6 +30,7 @@ from opgraph.ops.attending import Attention, attention, paged_attention
 from opgraph.ops.caching import ReshapeAndCache, WriteCache, reshape_and_cache, write_cache
 from opgraph.ops.contraction import einsum
 from opgraph.ops.convolution import Conv, conv, conv_transpose
+from opgraph.ops.drawing import Draw, multinomial, sample
 from opgraph.ops.elementwise import (
     Abs,
     Add,
@@ -166,6 +167,8 @@ from opgraph.ops.normalization import (
     LogSoftmax,
     RmsNorm,
     Softmax,
+    add_layer_norm,
+    add_rms_norm,
     batch_norm,
     group_norm,
     instance_norm,
@@ -192,6 +195,7 @@ from opgraph.ops.pooling import Pool, avg_pool, lp_pool, max_pool
 from opgraph.ops.quantization import dequantize, dynamic_quantize, matmul_integer, quantize
 from opgraph.ops.reductions import Max, Mean, Min, Prod, Reduction, Sum, max, mean, min, prod, sum
 from opgraph.ops.resampling import Sampling, resize
+from opgraph.ops.rotation import Rotary, rotary, rotary_frequencies, rotary_tables
 from opgraph.ops.shaping import flip, gather_nd, one_hot, pad, scatter_nd, stack, tile, tril, triu
 from opgraph.ops.sizes import Arange, PlanConstant, Sizes, arange, full
 from opgraph.ops.special import Erfc, erfc
@@ -247,6 +251,7 @@ __all__ = [
     "Cumprod",
     "Cumsum",
     "Divide",
+    "Draw",
     "Elementwise",
     "Equal",
     "Erf",
@@ -294,6 +299,7 @@ __all__ = [
     "ReshapeAndCache",
     "RightShift",
     "RmsNorm",
+    "Rotary",
     "Round",
     "Rsqrt",
     "Sampling",
@@ -327,6 +333,8 @@ __all__ = [
     "acos",
     "acosh",
     "add",
+    "add_layer_norm",
+    "add_rms_norm",
     "all",
     "any",
     "arange",
@@ -411,6 +419,7 @@ __all__ = [
     "minimum",
     "mish",
     "mod",
+    "multinomial",
     "multiply",
     "negative",
     "normalize",
@@ -428,8 +437,12 @@ __all__ = [
     "resize",
     "right_shift",
     "rms_norm",
+    "rotary",
+    "rotary_frequencies",
+    "rotary_tables",
     "round",
     "rsqrt",
+    "sample",
     "scatter",
     "scatter_elements",
     "scatter_nd",

@@ -15,6 +15,12 @@ Parameters = ParamSpec("Parameters")
 Function = Callable[Concatenate[Value, Parameters], Value]
 
 
+def require_tensor(x: object) -> Value:
+    if not isinstance(x, Value):
+        raise GraphError(f"expected a model's tensor, found {type(x).__name__}")
+    return x
+
+
 def widened(x: Value) -> Value:
     """`x` in the dtype that its sums are kept in."""
     return x.astype(dtypes.accumulator_of(x.dtype))
@@ -26,9 +32,7 @@ def rounded_once(function: Function[Parameters]) -> Function[Parameters]:
     @functools.wraps(function)
     def wrapper(x: Value, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Value:
         with blame_call(function.__name__):
-            if not isinstance(x, Value):
-                raise GraphError(f"expected a model's tensor, found {type(x).__name__}")
-            return function(widened(x), *args, **kwargs).astype(x.dtype)
+            return function(widened(require_tensor(x)), *args, **kwargs).astype(x.dtype)
 
     return wrapper
 

@@ -20,7 +20,7 @@ from opgraph.ir.dims import Dim
 from opgraph.ir.dtypes import DType
 from opgraph.ir.origin import blame_call
 from opgraph.ops.builder import natural_dtype
-from opgraph.ops.composing import like, rounded_once, widened
+from opgraph.ops.composing import like, require_tensor, rounded_once, widened
 from opgraph.ops.elementwise import exp, rsqrt, where
 from opgraph.ops.maths import log1p
 from opgraph.ops.operation import Operation, SameType
@@ -134,10 +134,38 @@ def layer_norm(
     return result
 
 
-def rms_norm(x: Value, weight: Any = None, eps: float = 1e-5, axis: int = -1) -> Value:
-    """RMSNorm over `axis` and all later axes."""
+def rms_norm(
+    x: Value, weight: Any = None, eps: float = 1e-5, axis: int = -1, weight_offset: float = 0
+) -> Value:
+    """RMSNorm over `axis` and all later axes. Gemma's has a `weight_offset` of 1."""
+    if weight_offset and weight is not None:
+        with blame_call("rms_norm"):
+            weight = like(widened(require_tensor(x)), weight) + weight_offset
     result: Value = RmsNorm(eps, axis)(x, *([] if weight is None else [weight]))
     return result
+
+
+@blame_call("add_rms_norm")
+def add_rms_norm(
+    x: Value,
+    residual: Any,
+    weight: Any = None,
+    eps: float = 1e-5,
+    axis: int = -1,
+    weight_offset: float = 0,
+) -> tuple[Value, Value]:
+    """The `rms_norm` of x + residual, and that sum. A post-norm layer uses only the first."""
+    total = require_tensor(x) + residual
+    return rms_norm(total, weight, eps, axis, weight_offset), total
+
+
+@blame_call("add_layer_norm")
+def add_layer_norm(
+    x: Value, residual: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5, axis: int = -1
+) -> tuple[Value, Value]:
+    """The `layer_norm` of x + residual, and that sum. A post-norm layer uses only the first."""
+    total = require_tensor(x) + residual
+    return layer_norm(total, weight, bias, eps, axis), total
 
 
 @attrs.frozen

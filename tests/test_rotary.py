@@ -1,0 +1,79 @@
+"""Rotary embedding, against complex multiplication."""
+
+import numpy as np
+import pytest
+
+import opgraph as og
+from opgraph import ops
+
+
+def pairs_of(style, count):
+    i = np.arange(count)
+    if style == "quarters":
+        first = i + (i >= count // 2) * (count // 2)
+        return first, first + count // 2
+    return (i, i + count) if style == "halves" else (2 * i, 2 * i + 1)
+
+
+def turned(x, angles, style):
+    first, second = pairs_of(style, angles.shape[-1])
+    y = x.astype(np.float64)
+    z = (y[..., first] + 1j * y[..., second]) * np.exp(1j * angles)
+    y[..., first], y[..., second] = z.real, z.imag
+    return y
+
+
+@pytest.mark.parametrize("style", ["halves", "interleaved", "quarters"])
+@pytest.mark.parametrize(
+    ("width", "dtype", "tolerance"),
+    [(24, "float32", 2e-6), (8, "float32", 2e-6), (24, "float16", 2e-3)],
+)
+def test_pairs_turn_by_their_positions(style, width, dtype, tolerance):
+    model = og.Model("rotary")
+    x = model.input("x", ("batch", "tokens", 3, 24), dtype)
+    positions = model.input("positions", ("batch", "tokens"), "int32")
+    tables = ops.rotary_tables(positions[:, :, None], ops.rotary_frequencies(width, 500.0))
+    model.output("y", ops.rotary(x, *tables, style))
+    random = np.random.default_rng(0)
+    feeds = {
+        "x": random.normal(size=(2, 5, 3, 24)).astype(dtype),
+        "positions": random.integers(0, 200_000, (2, 5)),
+    }
+    angles = feeds["positions"][:, :, None, None] / 500.0 ** (np.arange(width // 2) * 2 / width)
+    y = model.compile().run(feeds)["y"]
+    assert y.dtype == dtype
+    np.testing.assert_allclose(y, turned(feeds["x"], angles, style), atol=tolerance)
+
+
+@pytest.mark.parametrize("fed", [False, True])
+def test_angles_stay_accurate_at_long_positions(fed):
+    frequencies = ops.rotary_frequencies(128, 1e6).astype("float32" if fed else "float64")
+    positions = np.array([0, 1, -7, 131_071, 2**24 + 1, 10**8])
+    model = og.Model("tables")
+    rates = model.input("rates", (64,))
+    cos, sin = ops.rotary_tables(model.input("p", (6,), "int64"), rates if fed else frequencies)
+    model.output("cos", cos)
+    model.output("sin", sin)
+    found = model.compile().run({"p": positions, "rates": frequencies})
+    angles = positions[:, None] * frequencies.astype(np.float64)
+    np.testing.assert_allclose(found["cos"], np.cos(angles), atol=1e-6)
+    np.testing.assert_allclose(found["sin"], np.sin(angles), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda x: ops.rotary(x, x, x), "one cosine for each pair of at most 6"),
+        (lambda x: ops.rotary(x, x[:, :3], x[:, :2]), "sines"),
+        (lambda x: ops.rotary(x, x[:3, :3], x[:3, :3]), "cosines"),
+        (lambda x: ops.rotary(x, x[:, :3], x[:, :3], "quarters"), "even number of pairs"),
+        (lambda x: ops.rotary(x, x[:, :3], x[:, :3], "neox"), "a style among"),
+        (lambda x: ops.rotary_tables(x, [1.0]), "integer"),
+        (lambda x: ops.rotary_tables(x.astype("int32"), [np.nan]), "frequencies below"),
+        (lambda x: ops.rotary_frequencies(7), "even rotary width"),
+        (lambda x: ops.rotary_frequencies(8, 0), "positive base"),
+    ],
+)
+def test_bad_arguments_are_named(build, message):
+    with pytest.raises(og.OpGraphError, match=message):
+        build(og.Model("bad").input("x", (4, 6)))
