@@ -23,6 +23,8 @@ FAMILIES = {
     "normalization": "Normalisation",
     "attending": "Attention and caches",
     "caching": "Attention and caches",
+    "rotation": "Rotary embedding",
+    "drawing": "Sampling",
     "linalg": "Products",
     "contraction": "Products",
     "convolution": "Convolution, pooling and resizing",

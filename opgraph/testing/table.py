@@ -14,7 +14,7 @@ from opgraph.ir.dtypes import Array, DType
 from opgraph.ir.graph import Node
 from opgraph.ops.elementwise import ANY, FLOATS, NUMBERS
 from opgraph.ops.views import ExpectShape
-from opgraph.testing import attending, families
+from opgraph.testing import attending, decoder_families, families
 from opgraph.testing.case import Row
 from opgraph.testing.families import LARGE, ODD, plain
 from opgraph.testing.tolerances import (
@@ -137,6 +137,11 @@ ROWS = (
     Row("log_softmax", ops.log_softmax, FLOATS, families.softmax, CANCELLING),
     Row("layer_norm", ops.layer_norm, FLOATS, families.norm, CANCELLING),
     Row("rms_norm", ops.rms_norm, FLOATS, families.norm, FORMULA),
+    Row("rotary", ops.rotary, FLOATS, decoder_families.rotary, CANCELLING, quarters),
+    Row(
+        "rotary_tables", ops.rotary_tables, ("integer",), decoder_families.rotary_tables, CANCELLING
+    ),
+    Row("sample", ops.sample, FLOATS, decoder_families.sampling, CANCELLING),
     Row("batch_norm", ops.batch_norm, FLOATS, families.batch_norm, CANCELLING),
     Row("attention", attending.attend, FLOATS, attending.attention, CANCELLING, _UNIT),
     Row("write_cache", ops.write_cache, FLOATS, attending.cache_writes),
