@@ -5,12 +5,11 @@ Needs opgraph's `examples` extra. The first run downloads 90 MB from huggingface
 
 import argparse
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from safetensors.numpy import load_file
 from tokenizers import Padding, Tokenizer, Truncation
 
 import opgraph as og
@@ -28,7 +27,7 @@ SENTENCES = [
 ]
 
 
-def build_model(config: dict[str, float], weights: dict[str, np.ndarray]) -> og.Model:
+def build_model(config: dict[str, float], weights: Mapping[str, og.LazyArray]) -> og.Model:
     """A BERT encoder, with its token states and their normalised mean as outputs."""
     model = og.Model("minilm")
     names = ("input_ids", "attention_mask", "token_type_ids")
@@ -83,7 +82,7 @@ class Embedder:
             )
 
         config = json.loads(locate("config.json").read_bytes())
-        self.program = build_model(config, load_file(locate("model.safetensors"))).compile()
+        self.program = build_model(config, og.open_weights(locate("model.safetensors"))).compile()
         tokenizer = Tokenizer.from_file(locate("tokenizer.json"))
         tokenizer.truncation, tokenizer.padding = Truncation(max_length=MAX_TOKENS), Padding()
         self.tokenizer = tokenizer.compile()

@@ -17,11 +17,12 @@ from opgraph.errors import (
     UnsupportedError,
     VerificationError,
 )
-from opgraph.importers import load
+from opgraph.importers import load, open_weights
 from opgraph.ir.desc import TensorDesc
 from opgraph.ir.dims import SymbolicDim
 from opgraph.ir.graph import Graph, Node
 from opgraph.ir.layout import Layout
+from opgraph.ir.lazy import LazyArray
 from opgraph.model import Model
 from opgraph.ops import GraphOperation, Operation, Value
 from opgraph.runtime.abi import dtype_code
@@ -54,6 +55,7 @@ __all__ = [
     "GraphOperation",
     "KernelCall",
     "Layout",
+    "LazyArray",
     "MemoryManager",
     "MemoryStats",
     "Model",
@@ -84,5 +86,6 @@ __all__ = [
     "dtype_code",
     "get_include",
     "load",
+    "open_weights",
     "ops",
 ]

@@ -67,6 +67,13 @@ class ModelFileError(OpGraphError):
     """A model file is unreadable or uses something that opgraph does not support."""
 
 
+class MissingWeightError(ModelFileError, KeyError):
+    """Also a KeyError, as a mapping's users expect."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
 def require_type(value: object, kind: Any, what: str) -> None:
     if not isinstance(value, kind):
         raise ArgumentError(f"expected {what}, found {type(value).__name__}")

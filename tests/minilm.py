@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 from huggingface_hub import hf_hub_download
-from safetensors.numpy import load_file
 
 import embed_sentences
 import opgraph as og
@@ -22,7 +21,9 @@ def minilm(source):
         return og.load(onnx_file()), "last_hidden_state"
     names = ("config.json", "model.safetensors")
     config, weights = (hf_hub_download(embed_sentences.MODEL, name) for name in names)
-    model = embed_sentences.build_model(json.loads(Path(config).read_bytes()), load_file(weights))
+    model = embed_sentences.build_model(
+        json.loads(Path(config).read_bytes()), og.open_weights(weights)
+    )
     return model, "token_states"
 
 

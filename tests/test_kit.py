@@ -42,7 +42,7 @@ config, weights = (
 )
 models = {
     "imported": og.load(example.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")),
-    "composed": example.build_model(example.json.load(open(config)), example.load_file(weights)),
+    "composed": example.build_model(example.json.load(open(config)), og.open_weights(weights)),
 }
 results = {}
 for name, model in models.items():

@@ -53,7 +53,7 @@ class Pattern:
 
     def scalar(self, tensor: str) -> float | None:
         array = self.wiring.graph.constants.get(tensor)
-        return float(array.reshape(())) if array is not None and array.size == 1 else None
+        return float(array.reshape(())[()]) if array is not None and array.size == 1 else None
 
     def polynomial(self, tensor: str, variable: str) -> Polynomial | None:
         """`tensor` as a polynomial in `variable` with scalar coefficients."""

@@ -140,7 +140,7 @@ class _Scheduler:
 
     def _output_place(self, node: Node, tensor: str) -> Place:
         wanted = self.wanted.get(tensor)
-        is_product = isinstance(node.operation, ops.Matmul | ops.FusedMatmul)
+        is_product = isinstance(node.operation, ops.Matmul | ops.QuantizedMatmul | ops.FusedMatmul)
         if wanted and is_product and self.graph.descs[node.inputs[1]].rank == 2:
             # Cutting one tall product into many short ones would cost more than a copy.
             *rows, columns = wanted.layout.shape

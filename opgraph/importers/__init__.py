@@ -6,13 +6,16 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from opgraph.errors import ArgumentError, ModelFileError
+from opgraph.errors import ArgumentError, ModelFileError, require_type
 from opgraph.importers.file_info import BATCH, DeclaredOutput, FileInfo
 from opgraph.importers.variants import LoadedModel
 
-__all__ = ["BATCH", "DeclaredOutput", "FileInfo", "LoadedModel", "load"]
+if TYPE_CHECKING:
+    from opgraph.importers.weights import Weights
+
+__all__ = ["BATCH", "DeclaredOutput", "FileInfo", "LoadedModel", "load", "open_weights"]
 
 _TENSORFLOW_KINDS = (".pb", ".pbtxt", ".spec", "GraphDef", "MetaGraphDef")
 
@@ -45,6 +48,17 @@ def load(
     with _needing("ONNX", "onnx"):
         from opgraph.importers.onnx import load_onnx
     return load_onnx(source)
+
+
+def open_weights(path: str | os.PathLike[str]) -> Weights:
+    """The tensors of a safetensors file, or of a folder of shards, by name.
+
+    Each goes wherever an array does. `compile` reads them one at a time, and keeps no copy.
+    """
+    require_type(path, str | os.PathLike, "the path of a safetensors file or a folder")
+    with _needing("safetensors", "safetensors"):
+        from opgraph.importers.weights import Weights
+    return Weights(Path(os.fsdecode(path)))
 
 
 @contextmanager

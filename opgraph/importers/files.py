@@ -7,12 +7,14 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
-from google.protobuf.message import DecodeError, Message
 
 from opgraph.errors import ModelFileError
+
+if TYPE_CHECKING:
+    from google.protobuf.message import Message
 
 MOST_PROTOBUF_BYTES = 2**31 - 1
 LFS_POINTER = b"version https://git-lfs.github.com/spec/"
@@ -32,7 +34,7 @@ OTHER_FORMATS = {
     rb"\x08\x01\x12[\x80-\xff]*.\n": "a TensorFlow SavedModel",
 }
 
-Proto = TypeVar("Proto", bound=Message)
+Proto = TypeVar("Proto", bound="Message")
 
 
 @contextmanager
@@ -40,7 +42,7 @@ def blaming(subject: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise ModelFileError(f"{subject}: {error.strerror}") from error
+        raise ModelFileError(f"{subject}: {error.strerror or error}") from error
     except (ValueError, MemoryError) as error:
         raise ModelFileError(f"{subject}: {error}") from error
 
@@ -68,6 +70,8 @@ def refuse_formats(data: memoryview, expected: str, formats: Mapping[bytes, str]
 
 
 def parse(data: memoryview, kind: type[Proto], what: str) -> Proto:
+    from google.protobuf.message import DecodeError  # reading weights needs no protobuf
+
     if len(data) > MOST_PROTOBUF_BYTES:
         raise ValueError(
             "it is over protobuf's limit of 2 GB, so it may be a model's external data"

@@ -35,7 +35,7 @@ class Resolver:
         while pending:
             name = pending[-1]
             if name in builder.constants:
-                self._known[name] = builder.constants[name]
+                self._known[name] = builder.values_of(name)
             if name in self._known:
                 pending.pop()
             elif name not in self._writers:

@@ -9,7 +9,7 @@ import attrs
 
 from opgraph.errors import GraphError
 from opgraph.ir.desc import TensorDesc
-from opgraph.ir.dtypes import Array
+from opgraph.ir.lazy import Constant
 from opgraph.ir.origin import Origin, describe, user_location
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ class Graph:
     states: tuple[str, ...]
     host_inputs: Mapping[str, tuple[str, ...]]
     declarations: Mapping[str, Origin]
-    constants: Mapping[str, Array]
+    constants: Mapping[str, Constant]
     descs: Mapping[str, TensorDesc]
     nodes: tuple[Node, ...]
     outputs: Mapping[str, str]

@@ -161,6 +161,7 @@ from opgraph.ops.maths import (
     sinh,
     tan,
 )
+from opgraph.ops.narrow import GatherColumns, QuantizedMatmul
 from opgraph.ops.normalization import (
     BatchNorm,
     LayerNorm,
@@ -264,6 +265,7 @@ __all__ = [
     "Fused",
     "FusedMatmul",
     "Gather",
+    "GatherColumns",
     "GatherElements",
     "Gelu",
     "GraphOperation",
@@ -293,6 +295,7 @@ __all__ = [
     "Pool",
     "Power",
     "Prod",
+    "QuantizedMatmul",
     "Reduction",
     "Relu",
     "Reshape",

@@ -16,11 +16,14 @@ from opgraph.ir.desc import TensorDesc
 from opgraph.ir.dims import SymbolicDim
 from opgraph.ir.dtypes import Array, DType
 from opgraph.ir.graph import Graph, Node, as_names
+from opgraph.ir.lazy import Constant, LazyArray
 from opgraph.ir.origin import Blame, Origin, user_location
 from opgraph.ops.operation import Operation
 from opgraph.ops.value import Value
 
 MAX_NESTING = 64
+_MOST_EAGER_BYTES = 1024
+_MOST_LAZY_STEPS = 100
 
 
 class GraphBuilder:
@@ -32,13 +35,14 @@ class GraphBuilder:
         self.states: list[str] = []
         self.host_inputs: dict[str, tuple[str, ...]] = {}
         self.declarations: dict[str, Origin] = {}
-        self.constants: dict[str, Array] = {}
+        self.constants: dict[str, Constant] = {}
         self.descs: dict[str, TensorDesc] = {}
         self.nodes: list[Node] = []
         self.aliases: dict[str, str] = {}
         self._counts: dict[str, int] = {}
         self._origins: tuple[Origin, ...] = ()
         self._copies: dict[tuple[int, DType], tuple[weakref.ref[Array], str]] = {}
+        self._lazy: dict[tuple[int, DType], tuple[LazyArray, str]] = {}
 
     @classmethod
     def continuing(cls, graph: Graph) -> GraphBuilder:
@@ -69,10 +73,12 @@ class GraphBuilder:
         dtype = natural_dtype(value) if dtype is None else dtype
         if isinstance(value, SymbolicDim):
             return self.apply(ops.Sizes(value, dtype), ())[0]
+        if isinstance(value, LazyArray):
+            return self._lazy_constant(value, dtype, name)
         array = dtypes.convert(value, dtype)
         if isinstance(value, np.ndarray):
             source, known = self._copies.get((id(value), dtype), (None, ""))
-            if source and source() is value and _same_bits(self.constants[known], array):
+            if source and source() is value and _same_bits(self.values_of(known), array):
                 return Value(self, known)  # a tied weight is stored once
         name = self.fresh_name(name or "constant", numbered=not name)
         self.adopt(name, array.copy(order="K") if _can_change(array) else array)
@@ -80,11 +86,20 @@ class GraphBuilder:
             self._copies[id(value), dtype] = weakref.ref(value), name
         return Value(self, name)
 
-    def adopt(self, name: str, array: Array) -> None:
+    def adopt(self, name: str, array: Constant) -> None:
         """Make `array`, which nobody else will write to, the constant called `name`."""
+        if isinstance(array, LazyArray):
+            # Passes look at small constants, and a long recipe would be redone by each reader.
+            if array.nbytes > _MOST_EAGER_BYTES and array.steps <= _MOST_LAZY_STEPS:
+                self.descs[name], self.constants[name] = TensorDesc(array.shape, array.dtype), array
+                return
+            array = array.read()
         self.descs[name] = TensorDesc.of(array)
         array.flags.writeable = False
         self.constants[name] = array
+
+    def values_of(self, constant: str) -> Array:
+        return np.asarray(self.constants[constant])
 
     def apply(
         self, operation: Operation, operands: Sequence[Any], name: str | None = None
@@ -99,7 +114,12 @@ class GraphBuilder:
             if isinstance(operation, ops.GraphOperation):
                 return operation.expand(self, values, f"{name}/")
             inputs = [value.name for value in values]
-            descs = infer(operation, [self.descs[tensor] for tensor in inputs])
+            try:
+                descs = infer(operation, [self.descs[tensor] for tensor in inputs])
+            except OpGraphError as error:
+                labels = {known: source.label for source, known in self._lazy.values()}
+                error.subjects = [*(labels[n] for n in inputs if n in labels), *error.subjects]
+                raise
         outputs = [self.fresh_name(name, numbered=False)]  # a constant may just have taken it
         if len(descs) > 1:
             outputs = [self.fresh_name(f"{name}:{i}", numbered=False) for i in range(len(descs))]
@@ -153,6 +173,13 @@ class GraphBuilder:
             dict(self.aliases),
         )
 
+    def _lazy_constant(self, value: LazyArray, dtype: DType, name: str | None) -> Value:
+        if (id(value), dtype) not in self._lazy:
+            name = self.fresh_name(name or "constant", numbered=not name)
+            self.adopt(name, value.astype(dtype))
+            self._lazy[id(value), dtype] = value, name
+        return Value(self, self._lazy[id(value), dtype][1])
+
     def as_values(self, operation: Operation, operands: Sequence[Any]) -> list[Value]:
         peers = [item.dtype if isinstance(item, Value) else None for item in operands]
         return [
@@ -192,6 +219,8 @@ def natural_dtype(value: object) -> DType:
     """An array's own dtype; float32 or int64 for Python numbers."""
     if isinstance(value, SymbolicDim):
         return dtypes.INT64
+    if isinstance(value, LazyArray):
+        return value.dtype
     dtype = dtypes.as_array(value).dtype
     if dtype.kind == "O":
         raise DTypeError(f"expected numbers of at most 64 bits, found {type(value).__name__}")

@@ -9,6 +9,7 @@ import attrs
 
 from opgraph.ir.desc import TensorDesc
 from opgraph.ops.linalg import Matmul
+from opgraph.ops.narrow import QuantizedMatmul
 from opgraph.ops.operation import Operation
 from opgraph.ops.reductions import Reduction
 from opgraph.ops.value import Value
@@ -76,24 +77,30 @@ class CopyRows(Operation):
 
 @attrs.frozen(cache_hash=True)
 class FusedMatmul(Operation):
-    """A product of the first two inputs, which then stands as input `slot` of `epilogue`.
+    """A product of the first inputs, which then stands as input `slot` of `epilogue`.
 
     The other inputs fill the epilogue's other places. The epilogue holds no reduction.
     """
 
-    matmul: Matmul
+    matmul: Matmul | QuantizedMatmul
     epilogue: Fused
     slot: int
+
+    def split(self, inputs: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
+        """The product's operands, and the other inputs."""
+        return inputs[: self.matmul.operand_count], inputs[self.matmul.operand_count :]
 
     def epilogue_inputs(self, product: Any, others: Sequence[Any]) -> list[Any]:
         return [*others[: self.slot], product, *others[self.slot :]]
 
-    def output_descs(self, a: TensorDesc, b: TensorDesc, *others: TensorDesc) -> list[TensorDesc]:
-        (product,) = self.matmul.output_descs(a, b)
+    def output_descs(self, *inputs: TensorDesc) -> list[TensorDesc]:
+        operands, others = self.split(inputs)
+        (product,) = self.matmul.output_descs(*operands)
         return self.epilogue.output_descs(*self.epilogue_inputs(product, others))
 
-    def decompose(self, a: Value, b: Value, *others: Value) -> list[Value]:
-        return self.epilogue.decompose(*self.epilogue_inputs(self.matmul(a, b), others))
+    def decompose(self, *inputs: Value) -> list[Value]:
+        operands, others = self.split(inputs)
+        return self.epilogue.decompose(*self.epilogue_inputs(self.matmul(*operands), others))
 
     def __str__(self) -> str:
         return f"{self.matmul}+{self.epilogue}"

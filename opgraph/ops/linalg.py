@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
@@ -12,6 +12,7 @@ from opgraph.errors import DTypeError, ShapeError
 from opgraph.ir import dims, dtypes
 from opgraph.ir.desc import TensorDesc, broadcast_shapes, format_shape, require_broadcasts_to
 from opgraph.ir.dtypes import Array, DType
+from opgraph.ir.lazy import LazyArray
 from opgraph.ops.operation import Operation, SameType
 from opgraph.ops.value import Value
 
@@ -24,7 +25,7 @@ def is_narrower_float(weight: DType, activation: DType) -> bool:
 class _Product(SameType):
     def constant_dtype(self, position: int, value: Any, peers: Sequence[DType | None]) -> DType:
         dtype = super().constant_dtype(position, value, peers)
-        if position == 1 and isinstance(value, np.ndarray):
+        if position == 1 and isinstance(value, np.ndarray | LazyArray):
             own = dtypes.as_dtype(value.dtype)
             return own if is_narrower_float(own, dtype) else dtype
         return dtype
@@ -39,6 +40,8 @@ class Matmul(_Product):
     """
 
     wide_result: bool = False
+
+    operand_count: ClassVar[int] = 2
 
     def output_descs(self, a: TensorDesc, b: TensorDesc) -> list[TensorDesc]:
         dtypes.require_kind(a.dtype, "float", "integer")

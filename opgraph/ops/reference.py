@@ -47,7 +47,7 @@ def evaluate_graph(
     graph: Graph, given: Mapping[str, Array], bindings: Bindings
 ) -> dict[str, Array]:
     """Every tensor of `graph`, from its inputs and states."""
-    values = {**graph.constants, **given}
+    values = {**{name: np.asarray(array) for name, array in graph.constants.items()}, **given}
     for node in graph.nodes:
         with Blame(*node.origins):
             operation = node.operation.substitute(bindings)

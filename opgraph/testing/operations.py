@@ -76,5 +76,6 @@ def _reference(graph: Graph, given: Mapping[str, Array]) -> dict[str, Array]:
 
 def _sizes_of_terms(graph: Graph, feeds: Mapping[str, Array], output: str) -> Array:
     given = {**graph.constants, **feeds}
-    sizes = {name: np.abs(x) if dtypes.is_float(x.dtype) else x for name, x in given.items()}
+    factors = {name for name, x in given.items() if dtypes.is_float(x.dtype) or x.dtype == np.int8}
+    sizes = {name: np.abs(x) if name in factors else x for name, x in given.items()}
     return _reference(graph, {name: np.asarray(x) for name, x in sizes.items()})[output]

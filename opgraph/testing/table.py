@@ -14,7 +14,7 @@ from opgraph.ir.dtypes import Array, DType
 from opgraph.ir.graph import Node
 from opgraph.ops.elementwise import ANY, FLOATS, NUMBERS
 from opgraph.ops.views import ExpectShape
-from opgraph.testing import attending, decoder_families, families
+from opgraph.testing import attending, decoder_families, families, narrow
 from opgraph.testing.case import Row
 from opgraph.testing.families import LARGE, ODD, plain
 from opgraph.testing.tolerances import (
@@ -148,6 +148,7 @@ ROWS = (
     Row("reshape_and_cache", ops.reshape_and_cache, FLOATS, attending.slot_writes),
     Row("matmul", ops.matmul, NUMBERS, families.matmul, SUM, shaped=_MODEL_FLOATS),
     Row("linear", ops.linear, NUMBERS, families.linear, SUM, shaped=_MODEL_FLOATS),
+    *narrow.ROWS,
     Row("conv", ops.conv, NUMBERS, families.convolution, SUM),
     Row("max_pool", ops.max_pool, NUMBERS, families.pooling),
     *(

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
+import numpy as np
+
 from opgraph.compiler.rewrite import rewrite
 from opgraph.compiler.target import Target
 from opgraph.ir.graph import Graph, Node
@@ -16,7 +18,7 @@ _LARGEST_COMPARED_BYTES = 64
 def merge_common_nodes(graph: Graph, target: Target) -> Graph:
     # Comparing bytes keeps 0.0 and -0.0 apart.
     small: dict[str, Hashable] = {
-        name: (graph.descs[name], array.tobytes())
+        name: (graph.descs[name], np.asarray(array).tobytes())
         for name, array in graph.constants.items()
         if array.nbytes <= _LARGEST_COMPARED_BYTES
     }

@@ -10,6 +10,7 @@ from opgraph.compiler.target import Target
 from opgraph.ir.dims import Bindings
 from opgraph.ir.dtypes import Array
 from opgraph.ir.graph import Graph, Node
+from opgraph.ir.lazy import Constant, LazyArray, derive
 from opgraph.ir.origin import Blame
 from opgraph.ops.builder import GraphBuilder
 from opgraph.ops.identity import is_built_in
@@ -17,6 +18,7 @@ from opgraph.ops.reference import evaluate_operation
 from opgraph.ops.symbolic import evaluate_sizes, is_symbolic
 
 _ALWAYS_FOLDED_BYTES = 1024
+_REVERSALS = (ops.Transpose(), ops.Transpose((1, 0)))
 
 
 def fold_constants(graph: Graph, target: Target) -> Graph:
@@ -34,7 +36,7 @@ def fold_constants(graph: Graph, target: Target) -> Graph:
 
 
 def _fold_sizes(node: Node, builder: GraphBuilder, sizes: dict[str, Array]) -> Sequence[str] | None:
-    arrays = [sizes[name] if name in sizes else builder.constants[name] for name in node.inputs]
+    arrays = [sizes[name] if name in sizes else builder.values_of(name) for name in node.inputs]
     descs = [builder.descs[name] for name in node.outputs]
     with Blame(*node.origins):
         results = evaluate_sizes(node.operation, arrays, descs)
@@ -57,8 +59,19 @@ def _fold(node: Node, builder: GraphBuilder) -> Sequence[str] | None:
     sizes = [builder.descs[name].nbytes for name in node.outputs]
     if sum(map(Bindings({}).number, sizes)) > allowed:
         return None
-    with Blame(*node.origins):
-        results = evaluate_operation(node.operation, arrays)
+
+    def evaluate(*values: Array) -> list[Array]:
+        with Blame(*node.origins):
+            found = evaluate_operation(node.operation, values)
+        return [each.view() if is_built_in(node.operation) else each.copy() for each in found]
+
+    results: Sequence[Constant]
+    if not any(isinstance(array, LazyArray) for array in arrays):
+        results = evaluate(*map(builder.values_of, node.inputs))
+    elif node.operation in _REVERSALS:
+        results = [arrays[0].T]
+    else:
+        results = derive(arrays, [builder.descs[name] for name in node.outputs], evaluate)
     for name, result in zip(node.outputs, results, strict=True):
-        builder.adopt(name, result.view() if is_built_in(node.operation) else result.copy())
+        builder.adopt(name, result)
     return node.outputs

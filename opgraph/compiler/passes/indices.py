@@ -79,7 +79,7 @@ class _Guard:
 
     def _safe(self, indices: ops.Value, size: Dim) -> ops.Value:
         builder = indices.builder
-        known = builder.constants.get(indices.name)
+        known = builder.values_of(indices.name) if indices.name in builder.constants else None
         if known is not None and isinstance(size, int) and _are_within(known, size):
             wide = known.astype(dtypes.INT64)
             return builder.constant(np.where(wide < 0, wide + size, wide))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from opgraph import ops
 from opgraph.compiler.passes.views import ViewChains
 from opgraph.compiler.rewrite import rewrite
@@ -25,7 +27,8 @@ def simplify(graph: Graph, target: Target) -> Graph:
         x = ops.Value(builder, node.inputs[0])
         is_same = builder.descs[node.outputs[0]] == x.desc
         constant = builder.constants.get(node.inputs[-1])
-        scalar = constant.item() if constant is not None and constant.size == 1 else None
+        is_scalar = constant is not None and constant.size == 1
+        scalar = np.asarray(constant).item() if is_scalar else None
         match node.operation:
             case ops.Reshape() | ops.BroadcastTo() | ops.Cast() | ops.Copy() if is_same:
                 return [x.name]

@@ -180,7 +180,7 @@ def _one_hot(node: OnnxNode, indices: Value, depth: Value, values: Value, *, axi
 def _gather(node: OnnxNode, data: Value, indices: Value, *, axis: int) -> Value:
     index = node.builder.constants.get(indices.name)
     if index is not None and index.ndim == 0:
-        selected: Value = ops.Select(axis, int(index))(data)
+        selected: Value = ops.Select(axis, int(index[()]))(data)
         return selected
     return ops.gather(data, indices, axis)
 
