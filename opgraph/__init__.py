@@ -23,6 +23,7 @@ from opgraph.ir.dims import SymbolicDim
 from opgraph.ir.graph import Graph, Node
 from opgraph.ir.layout import Layout
 from opgraph.ir.lazy import LazyArray
+from opgraph.ir.precision import PRECISIONS
 from opgraph.model import Model
 from opgraph.ops import GraphOperation, Operation, Value
 from opgraph.runtime.abi import dtype_code
@@ -43,6 +44,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "PASSES",
+    "PRECISIONS",
     "ArgumentError",
     "Backend",
     "BackendError",

@@ -121,6 +121,7 @@ class Model:
         backend: str = "cpu",
         *,
         threads: int | None = None,
+        precision: str | None = None,
         optimize: bool = True,
         skip: Iterable[str] = (),
         keep: Iterable[str] = (),
@@ -130,6 +131,7 @@ class Model:
     ) -> Program:
         """Optimise for a backend, such as "cpu" or "ascend:1", and put the weights on it.
 
+        `precision` narrows matrix products to "bfloat16", "float16" or "int8".
         `skip` names passes of `opgraph.PASSES` to leave out, and `optimize=False` leaves out all.
         `keep` names tensors to return after the outputs. With `verify`, each run is compared with
         numpy. `memory` replaces the device's shared pool. `fallback`, `capture`, `copy_stream`,
@@ -142,7 +144,8 @@ class Model:
             graph = attrs.evolve(self.graph, outputs=self._outputs | kept)
             if not graph.results:
                 raise GraphError(f"expected {self.name!r} to have an output; call model.output()")
-            device, settings = open_with_settings(backend, {"threads": threads, **options})
+            options |= {"threads": threads, "precision": precision}
+            device, settings = open_with_settings(backend, options)
             skipped = skipped_passes(skip, optimize)
         return (VerifyingProgram if verify else Program)(graph, device, memory, skipped, settings)
 

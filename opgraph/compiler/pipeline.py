@@ -15,14 +15,18 @@ from opgraph.compiler.passes.fuse import fuse_elementwise
 from opgraph.compiler.passes.gelu import recognize_gelu
 from opgraph.compiler.passes.indices import guard_indices
 from opgraph.compiler.passes.norms import recognize_norms
+from opgraph.compiler.passes.precision import expose_products, narrow_products
 from opgraph.compiler.passes.ranges import check_ranges_first
 from opgraph.compiler.passes.rows import unflatten_rows
+from opgraph.compiler.passes.siblings import join_sibling_products
 from opgraph.compiler.passes.simplify import simplify
 from opgraph.compiler.passes.softmax import recognize_softmax
+from opgraph.compiler.passes.tied import share_tied_weights
 from opgraph.compiler.passes.transposes import cancel_transposes
 from opgraph.compiler.target import Target
 from opgraph.errors import ArgumentError
 from opgraph.ir.graph import Graph, as_names
+from opgraph.ir.precision import DEFAULT
 
 _log = logging.getLogger(__name__)
 
@@ -36,6 +40,8 @@ _PASSES: dict[str, Callable[[Graph, Target], Graph]] = {
     "norms": recognize_norms,
     "softmax": recognize_softmax,
     "batch_norm": fold_batch_norms,
+    "tied": share_tied_weights,
+    "siblings": join_sibling_products,
     "transposes": cancel_transposes,
     "fuse": fuse_elementwise,
     "epilogue": fuse_epilogues,
@@ -54,8 +60,10 @@ def skipped_passes(skip: Iterable[str], optimize: bool) -> frozenset[str]:
     return frozenset(names if optimize else PASSES)
 
 
-def optimize(graph: Graph, target: Target, skip: Collection[str]) -> Graph:
-    """The graph that runs. Decomposition and index guards are no optimisations, and always run."""
+def optimize(
+    graph: Graph, target: Target, skip: Collection[str], precision: str = DEFAULT
+) -> Graph:
+    """The graph that runs. Decomposition, index guards and `precision` are never skipped."""
 
     def apply(graph: Graph, *names: str) -> Graph:
         for name in names:
@@ -69,7 +77,10 @@ def optimize(graph: Graph, target: Target, skip: Collection[str]) -> Graph:
     if not target.checks_indices:
         graph = guard_indices(graph)
     recognized = apply(graph, "gelu", "norms", "softmax", "batch_norm")
-    primitive = decompose(recognized, target)
+    joined = apply(recognized, "tied", "siblings")
+    if precision != DEFAULT:
+        joined = narrow_products(apply(expose_products(joined, target), *_TIDY), precision)
+    primitive = decompose(joined, target)
     if primitive is not graph or not target.checks_indices:
         graph = apply(primitive, "transposes", *_TIDY)
     return apply(graph, "fuse", "epilogue", "dead")

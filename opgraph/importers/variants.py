@@ -26,7 +26,6 @@ from opgraph.ir.graph import Graph, as_names
 from opgraph.ir.origin import Blame, Origin, blame_call
 from opgraph.model import Model
 from opgraph.runtime.bound import BoundProgram
-from opgraph.runtime.memory import MemoryManager
 from opgraph.runtime.pending import PendingRun
 from opgraph.runtime.program import Arrays, Program
 from opgraph.runtime.tensor import Tensor
@@ -169,14 +168,17 @@ class LoadedModel(Model):
             options |= {name: as_names(options.get(name) or ()) for name in ("keep", "skip")}
         if self._undecided:
             self._require_decided(unless=self._extent() == self._as_read)
-            return VariantProgram(source, None, compile_variant, _check_options(backend, options))
+            trial = _check_options(backend, options)
+            options["precision"] = trial.precision
+            return VariantProgram(source, None, compile_variant, trial)
         program = super().compile(backend, **options)
+        options["precision"] = program.precision
         names = [
             dim for desc in self.inputs.values() for dim in desc.shape if not isinstance(dim, int)
         ]
         if len(set(names)) == len(names) or self._extent() != self._as_read:
             return program
-        return VariantProgram(source, program, compile_variant, program.memory)
+        return VariantProgram(source, program, compile_variant, program)
 
     def __str__(self) -> str:
         return repr(self) if self._undecided else super().__str__()
@@ -204,11 +206,11 @@ class LoadedModel(Model):
             )
 
 
-def _check_options(backend: str, options: Mapping[str, Any]) -> MemoryManager:
-    """Refuse bad options now, by compiling a trivial model with them. Returns their pool."""
+def _check_options(backend: str, options: Mapping[str, Any]) -> Program:
+    """Refuse bad options now, by compiling a trivial model with them."""
     model = Model()
     model.output("y", model.constant(0))
-    return model.compile(backend, **{**options, "keep": ()}).memory
+    return model.compile(backend, **{**options, "keep": ()})
 
 
 class _NoGeneralProgramError(GraphError, AttributeError):
@@ -257,9 +259,9 @@ class VariantProgram(Program):
         source: Source,
         general: Program | None,
         make: Callable[[Assumptions], Program],
-        memory: MemoryManager,
+        like: Program,
     ) -> None:
-        self._general, self.memory = general, memory
+        self._general, self.memory, self.precision = general, like.memory, like.precision
         self._needs = _Needs(source, trusts_names=False)
         self._variants = functools.lru_cache(_CACHED_VARIANTS)(make)
         self.inputs = general.inputs if general else dict(source.declared_inputs)
@@ -303,6 +305,5 @@ class VariantProgram(Program):
         return getattr(self._general, name)
 
     def __repr__(self) -> str:
-        return (
-            repr(self._general) if self._general else f"<Program: {self.inputs} -> {self.outputs}>"
-        )
+        own = f"<Program, {self.precision} precision: {self.inputs} -> {self.outputs}>"
+        return repr(self._general) if self._general else own

@@ -6,7 +6,7 @@ import functools
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import attrs
 import numpy as np
@@ -25,6 +25,8 @@ _SWITCH_WORDS = {
     **dict.fromkeys(("1", "true", "on", "yes"), True),
     **dict.fromkeys(("0", "false", "off", "no"), False),
 }
+
+Meaning = TypeVar("Meaning")
 
 
 @attrs.frozen
@@ -98,11 +100,16 @@ class Backend(Target):
             if not isinstance(given, int | np.bool) or given not in (0, 1):
                 raise ArgumentError(f"expected True or False for {name}, found {given!r}")
             return bool(given)
+        return cls.variable(name, _SWITCH_WORDS, "1 or 0")
+
+    @classmethod
+    def variable(cls, name: str, meanings: Mapping[str, Meaning], expected: str) -> Meaning | None:
+        """What the first of `name`'s variables that is set means. `meanings` is in lower case."""
         for variable in (prefix + name.upper() for prefix in ("OPGRAPH_", *cls.variable_prefixes)):
             if word := os.environ.get(variable, "").strip().lower():
-                if word not in _SWITCH_WORDS:
-                    raise ArgumentError(f"expected 1 or 0 in {variable}, found {word!r}")
-                return _SWITCH_WORDS[word]
+                if word not in meanings:
+                    raise ArgumentError(f"expected {expected} in {variable}, found {word!r}")
+                return meanings[word]
         return None
 
     def lower(

@@ -50,10 +50,13 @@ class Context:
         backend: str = "cpu",
         *,
         threads: int | None = None,
+        precision: str | None = None,
         memory: MemoryManager | None = None,
         **options: Any,
     ) -> None:
-        self.device, settings = open_with_settings(backend, {"threads": threads, **options})
+        options |= {"threads": threads, "precision": precision}
+        self.device, settings = open_with_settings(backend, options)
+        self.precision = settings.precision
         self.memory = memory_for(self.device, memory)
         self._new_runner = functools.partial(Runner, self.device, self.memory, settings)
         self._runner = self._new_runner()

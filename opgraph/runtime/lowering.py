@@ -58,6 +58,7 @@ class LoweredProgram:
         device: Device,
         memory: MemoryManager,
         skip: Collection[str],
+        precision: str,
         fallback: Device | None,
         build_on_host: Callable[[Graph], Run],
     ) -> None:
@@ -66,7 +67,7 @@ class LoweredProgram:
         outputs = list(graph.outputs)
         inlined = decompose(graph, self.target, keep_coarse=True)
         self.guards = collect_guards(graph, inlined)
-        graph = pipeline.optimize(inlined, self.target, skip)
+        graph = pipeline.optimize(inlined, self.target, skip, precision)
         moved: list[HostNode] = []
         if fallback and fallback.name != device.name and (declined := self._declined_nodes(graph)):
             moved = [HostNode(str(node), reason) for node, reason in declined.items()]

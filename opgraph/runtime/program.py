@@ -50,14 +50,16 @@ class Program:
         skip: Collection[str] = (),
         settings: Settings = _DEFAULTS,
     ) -> None:
-        self.device, self.settings = device, settings
+        self.device, self.settings, self.precision = device, settings, settings.precision
         self.memory = memory_for(device, memory)
         host = None if settings.fallback is None else _open_fallback(settings.fallback)
 
         def build_on_host(region: Graph) -> Run:
-            return Program(region, host or device, None, skip, settings).run
+            return Program(region, host or device, None, skip, settings.once_narrowed).run
 
-        self._lowered = LoweredProgram(graph, device, self.memory, skip, host, build_on_host)
+        self._lowered = LoweredProgram(
+            graph, device, self.memory, skip, self.precision, host, build_on_host
+        )
         self.placement = self._lowered.placement
         """The nodes that run on the host, and the copies that they need."""
         if settings.fallback and self.placement.moved:
@@ -204,7 +206,8 @@ class Program:
         return tuple(desc.substitute(bindings).static_shape for desc in descs)
 
     def __repr__(self) -> str:
-        return f"<Program {self.graph.name} on {self.device.name}: {self.inputs} -> {self.outputs}>"
+        where = f"on {self.device.name}, {self.precision} precision"
+        return f"<Program {self.graph.name} {where}: {self.inputs} -> {self.outputs}>"
 
 
 def _open_fallback(name: str) -> Device:

@@ -11,9 +11,10 @@ import numpy as np
 from opgraph.compiler import pipeline
 from opgraph.errors import VerificationError
 from opgraph.ir import dtypes
-from opgraph.ir.dtypes import Array
+from opgraph.ir.dtypes import Array, DType
 from opgraph.ir.graph import Graph
 from opgraph.ir.origin import Blame, describe
+from opgraph.ir.precision import TOLERANCES as PRECISION_TOLERANCES
 from opgraph.ops.reference import evaluate_graph
 from opgraph.runtime.device import Device
 from opgraph.runtime.memory import MemoryManager
@@ -39,14 +40,14 @@ class VerifyingProgram(Program):
         super().__init__(graph, device, memory, skip, settings)
         self._original = graph
         traced = attrs.evolve(graph, aliases={name: name for name in graph.origins})
-        optimized = pipeline.optimize(traced, self._lowered.target, skip)
+        optimized = pipeline.optimize(traced, self._lowered.target, skip, self.precision)
         self._fused_origins = optimized.origins
         alive = {*self._fused_origins, *optimized.constants}
         self._survivors = {old: new for old, new in optimized.aliases.items() if new in alive}
         exposed = attrs.evolve(optimized, outputs=self._survivors, updates={})
         # Its passes have run already, but for packing.
         self._probe = Program(
-            exposed, device, memory, {*pipeline.PASSES} - {"pack"} | {*skip}, settings
+            exposed, device, memory, {*pipeline.PASSES} - {"pack"} | {*skip}, settings.once_narrowed
         )
 
     def run(
@@ -82,7 +83,7 @@ class VerifyingProgram(Program):
 
     def _compare(self, tensor: str, found: Array, expected: Array) -> None:
         error = relative_error(found, expected)
-        allowed = TOLERANCES.get(dtypes.name_of(found.dtype), 0)
+        allowed = tolerance(found.dtype, self.precision)
         if error <= allowed:
             return
         own = self._original.origins.get(tensor, ())
@@ -92,9 +93,15 @@ class VerifyingProgram(Program):
         with Blame(*own):
             raise VerificationError(
                 f"the first to differ from the reference: expected a relative error up to "
-                f"{allowed:g}, found {error:.2g}"
+                f"{allowed:g} at {self.precision} precision, found {error:.2g}"
                 + (f"; it was fused with {describe(others)}" if others else "")
             )
+
+
+def tolerance(dtype: DType, precision: str) -> float:
+    if not dtypes.is_float(dtype):
+        return 0
+    return max(TOLERANCES[dtypes.name_of(dtype)], PRECISION_TOLERANCES[precision])
 
 
 def relative_error(found: Array, expected: Array) -> float:

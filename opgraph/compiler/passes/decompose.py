@@ -41,6 +41,15 @@ def decompose(graph: Graph, target: Target, keep_coarse: bool = False) -> Graph:
     )
 
 
+def decompose_chosen(graph: Graph, is_chosen: Callable[[Node], bool]) -> Graph:
+    """Expand the chosen nodes once, whatever the backend takes."""
+
+    def rule(node: Node, builder: GraphBuilder) -> Sequence[str] | None:
+        return _expand(node, builder, node.operation.decompose) if is_chosen(node) else None
+
+    return rewrite(graph, rule)
+
+
 def _expand(node: Node, builder: GraphBuilder, function: Callable[..., object]) -> list[str] | None:
     mark = len(builder.nodes)
     inputs = [ops.Value(builder, name) for name in node.inputs]

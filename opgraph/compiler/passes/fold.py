@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from opgraph import ops
 from opgraph.compiler.rewrite import rewrite
+from opgraph.compiler.stored import REVERSALS
 from opgraph.compiler.target import Target
 from opgraph.ir.dims import Bindings
 from opgraph.ir.dtypes import Array
@@ -18,7 +19,6 @@ from opgraph.ops.reference import evaluate_operation
 from opgraph.ops.symbolic import evaluate_sizes, is_symbolic
 
 _ALWAYS_FOLDED_BYTES = 1024
-_REVERSALS = (ops.Transpose(), ops.Transpose((1, 0)))
 
 
 def fold_constants(graph: Graph, target: Target) -> Graph:
@@ -68,7 +68,7 @@ def _fold(node: Node, builder: GraphBuilder) -> Sequence[str] | None:
     results: Sequence[Constant]
     if not any(isinstance(array, LazyArray) for array in arrays):
         results = evaluate(*map(builder.values_of, node.inputs))
-    elif node.operation in _REVERSALS:
+    elif node.operation in REVERSALS:
         results = [arrays[0].T]
     else:
         results = derive(arrays, [builder.descs[name] for name in node.outputs], evaluate)
