@@ -141,7 +141,10 @@ def everything(x):
     image = ops.relu(ops.batch_norm(image, *[1 + noise(3) ** 2] * 4))
     rows = ops.tanh((x.reshape(8, 4) @ noise(4, 3)).reshape(2, 4, 3))
     gelu = h * (ops.erf(h / ROOT2) + 1) * 0.5
-    return gelu, weights / weights.sum(-1, keepdims=True), image, rows
+    table = noise(64, 8)
+    tied = ops.gather(table, ops.argmax(x, -1)), ops.linear(x, table)
+    siblings = x @ noise(8, 2), x @ noise(8, 6)
+    return gelu, weights / weights.sum(-1, keepdims=True), image, rows, *tied, *siblings
 
 
 @pytest.mark.parametrize("name", og.PASSES)

@@ -197,6 +197,12 @@ def test_a_tied_weight_on_a_device(vendor, path):
         program.run(feeds | {"x0": IDS + 1})
 
 
+def test_layers_that_share_a_weight_store_it_once():
+    weight = noise(128, 128)
+    model, _ = build(lambda x: ops.linear(ops.linear(x, weight), weight), noise(2, 128))
+    assert model.compile().weight_bytes < 1.1 * weight.nbytes
+
+
 def test_joined_arrays_leave_no_copy():
     weights = [noise(512, 512, seed=seed) for seed in range(3)]
     model, _ = build(lambda x: [ops.linear(x, weight) for weight in weights], noise(2, 512))
@@ -218,7 +224,7 @@ def compiled(names):
         x = og.ops.linear(x, weights[first]) * og.ops.linear(x, weights[second])
     model.output("y", x)
     program = model.compile()
-    program.run({"ids": [1]})
+    program.run({"ids": [0]})
     return model, program
 weights = og.open_weights(sys.argv[1])
 compiled(["small", "small"])

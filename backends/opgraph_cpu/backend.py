@@ -10,7 +10,7 @@ from typing import Any
 
 import opgraph as og
 from opgraph import ops
-from opgraph_cpu import matmul
+from opgraph_cpu import columns, matmul
 from opgraph_cpu.assembler import Assembler, has_function
 from opgraph_cpu.cores import usable_cores
 
@@ -46,6 +46,8 @@ class CpuBackend(og.Backend):
     def declines(self, operation: ops.Operation, inputs: Sequence[og.TensorDesc]) -> str | None:
         if type(operation) is ops.Matmul:
             return matmul.declines(*inputs)
+        if isinstance(operation, ops.GatherColumns):
+            return columns.declines(inputs)
         if isinstance(operation, ops.Reduction) and not operation.is_row_wise(inputs[0].rank):
             return "it reduces only the last axis"
         if isinstance(operation, ops.Scatter) and operation.combine != "replace":
@@ -62,11 +64,16 @@ class CpuBackend(og.Backend):
     def fuses(self, operation: ops.Operation, inputs: Sequence[og.TensorDesc]) -> bool:
         return self.declines(operation, inputs) is None
 
+    def takes_layout(self, operation: ops.Operation, position: int, layout: og.Layout) -> bool:
+        return not isinstance(operation, ops.GatherColumns)
+
     def lower(
         self, operation: ops.Operation, inputs: Sequence[og.Operand], outputs: Sequence[og.Operand]
     ) -> og.KernelCall:
         if isinstance(operation, ops.Gather | ops.Scatter):
             return _lower_indexed(operation, inputs[0].desc)
+        if isinstance(operation, ops.GatherColumns):
+            return columns.lower(operation, inputs, self.properties)
         if isinstance(operation, ops.CopyRows):
             return og.KernelCall("copy_rows")
         if isinstance(operation, ops.Argsort):

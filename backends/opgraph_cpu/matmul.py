@@ -20,6 +20,8 @@ class Panels:
     """A matrix as [panel][row][`width` columns], so that the kernel reads it in order."""
 
     width: int
+    group: int = 1
+    flip: int = 0
 
     def packed_desc(self, desc: og.TensorDesc) -> og.TensorDesc:
         depth, columns = desc.static_shape
@@ -77,6 +79,12 @@ def lower(
     order = [0, 1, *([biased[1]] if biased else []), *range(2, len(inputs))]
     packings = {1: _panels(b.desc, sums.dtype.itemsize, properties)} if is_packed else {}
     return og.KernelCall("matmul", attributes, order, packings)
+
+
+def packings(
+    a: og.TensorDesc, weights: Sequence[og.TensorDesc], properties: Mapping[str, Any]
+) -> list[Panels]:
+    return [_panels(weight, max(4, a.dtype.itemsize), properties) for weight in weights]
 
 
 def _panels(weight: og.TensorDesc, sum_size: int, properties: Mapping[str, Any]) -> Panels:

@@ -3,6 +3,7 @@
  * "combine", a tile function for a scatter to apply instead of replacing. */
 #include <string.h>
 
+#include "indices.h"
 #include "program.h"
 #include "threads.h"
 
@@ -26,23 +27,6 @@ typedef struct {
   const indexed_kernel *kernel;
   void *pointers[OPERANDS];
 } indexed_job;
-
-static inline int64_t read_index(const char *from, og_dtype type) {
-  if (type == OG_INT64) return *(const int64_t *)from;
-  switch (type) {
-    case OG_INT8: return *(const int8_t *)from;
-    case OG_INT16: return *(const int16_t *)from;
-    case OG_INT32: return *(const int32_t *)from;
-    case OG_UINT8: return *(const uint8_t *)from;
-    case OG_UINT16: return *(const uint16_t *)from;
-    case OG_UINT32: return *(const uint32_t *)from;
-    default: return *(const uint64_t *)from > INT64_MAX ? INT64_MAX : *(const int64_t *)from;
-  }
-}
-
-static inline bool is_outside(int64_t index, int64_t limit) {
-  return index < -limit || index >= limit;
-}
 
 static bool find_bad_index(const indexed_kernel *kernel, void *indices, int64_t *bad) {
   const nest *loops = &kernel->index_only;

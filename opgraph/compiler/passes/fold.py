@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from opgraph import ops
 from opgraph.compiler.rewrite import rewrite
@@ -14,7 +14,7 @@ from opgraph.ir.graph import Graph, Node
 from opgraph.ir.lazy import Constant, LazyArray, derive
 from opgraph.ir.origin import Blame
 from opgraph.ops.builder import GraphBuilder
-from opgraph.ops.identity import is_built_in
+from opgraph.ops.identity import is_built_in, key_of
 from opgraph.ops.reference import evaluate_operation
 from opgraph.ops.symbolic import evaluate_sizes, is_symbolic
 
@@ -23,13 +23,17 @@ _ALWAYS_FOLDED_BYTES = 1024
 
 def fold_constants(graph: Graph, target: Target) -> Graph:
     sizes: dict[str, Array] = {}
+    folded: dict[Hashable, Sequence[str] | None] = {}
 
     def rule(node: Node, builder: GraphBuilder) -> Sequence[str] | None:
         is_known = all(name in builder.constants or name in sizes for name in node.inputs)
         if not (is_known and node.operation.folds):
             return None
         if sizes.keys().isdisjoint(node.inputs) and not node.operation.is_symbolic:
-            return _fold(node, builder)
+            key = key_of(node.operation), node.inputs  # or a shared weight would be stored twice
+            if key not in folded:
+                folded[key] = _fold(node, builder)
+            return folded[key]
         return _fold_sizes(node, builder, sizes)
 
     return rewrite(graph, rule)
