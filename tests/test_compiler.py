@@ -142,7 +142,7 @@ def everything(x):
     rows = ops.tanh((x.reshape(8, 4) @ noise(4, 3)).reshape(2, 4, 3))
     gelu = h * (ops.erf(h / ROOT2) + 1) * 0.5
     table = noise(64, 8)
-    tied = ops.gather(table, ops.argmax(x, -1)), ops.linear(x, table)
+    tied = ops.gather(table, (x.T > 0).astype("int64")), ops.linear(x, table)
     siblings = x @ noise(8, 2), x @ noise(8, 6)
     return gelu, weights / weights.sum(-1, keepdims=True), image, rows, *tied, *siblings
 
