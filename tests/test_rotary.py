@@ -77,3 +77,15 @@ def test_angles_stay_accurate_at_long_positions(fed):
 def test_bad_arguments_are_named(build, message):
     with pytest.raises(og.OpGraphError, match=message):
         build(og.Model("bad").input("x", (4, 6)))
+
+
+@pytest.mark.parametrize("style", ["halves", "interleaved", "quarters"])
+def test_it_is_one_step_on_the_cpu(style):
+    model = og.Model("rotary")
+    qkv, cos, sin = (
+        model.input(name, ("tokens", *shape))
+        for name, shape in {"qkv": (5, 16), "cos": (1, 8), "sin": (1, 8)}.items()
+    )
+    model.output("y", ops.rotary(qkv[:, :4], cos, sin, style))
+    feeds = {"qkv": np.ones((3, 5, 16)), "cos": np.ones((3, 1, 8)), "sin": np.ones((3, 1, 8))}
+    assert len(model.compile().profile(feeds)) == 1

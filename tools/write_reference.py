@@ -25,6 +25,7 @@ FAMILIES = {
     "caching": "Attention and caches",
     "rotation": "Rotary embedding",
     "drawing": "Sampling",
+    "experts": "Mixture of experts",
     "linalg": "Products",
     "contraction": "Products",
     "convolution": "Convolution, pooling and resizing",

@@ -10,7 +10,7 @@ from typing import Any
 
 import opgraph as og
 from opgraph import ops
-from opgraph_cpu import columns, matmul
+from opgraph_cpu import columns, grouped, matmul
 from opgraph_cpu.assembler import Assembler, has_function
 from opgraph_cpu.cores import usable_cores
 
@@ -48,6 +48,10 @@ class CpuBackend(og.Backend):
             return matmul.declines(*inputs)
         if isinstance(operation, ops.GatherColumns):
             return columns.declines(inputs)
+        if type(operation) is ops.GroupedMatmul:
+            return grouped.declines(*inputs)
+        if type(operation) is ops.Draw:
+            return None if inputs[0].dtype.name == "float32" else "it draws only from float32"
         if isinstance(operation, ops.Reduction) and not operation.is_row_wise(inputs[0].rank):
             return "it reduces only the last axis"
         if isinstance(operation, ops.Scatter) and operation.combine != "replace":
@@ -74,6 +78,10 @@ class CpuBackend(og.Backend):
             return _lower_indexed(operation, inputs[0].desc)
         if isinstance(operation, ops.GatherColumns):
             return columns.lower(operation, inputs, self.properties)
+        if isinstance(operation, ops.GroupedMatmul):
+            return grouped.lower(inputs, self.properties)
+        if isinstance(operation, ops.Draw):
+            return og.KernelCall("draw")
         if isinstance(operation, ops.CopyRows):
             return og.KernelCall("copy_rows")
         if isinstance(operation, ops.Argsort):

@@ -1,24 +1,24 @@
 /* The "argsort" kernel: the indices of each row's first elements in sorted order, as many as the
- * output is wide. A heap of that size makes a top-k cost little more than reading the row. */
+ * output is wide. For a few, a heap of that size costs little more than reading the row. */
 #include <math.h>
 #include <string.h>
 
 #include "nest.h"
+#include "sorting.h"
 #include "threads.h"
 
 enum { VALUES, ORDER, WORKSPACE };
+enum { SKIPPED_RUN = 64, LENGTH_PER_HEAP_ENTRY = 32 };
 
-typedef struct {
-  uint64_t key; /* compares as the value does */
-  int64_t index;
-} entry;
+typedef sort_entry entry; /* whose key compares as the value does */
 
 typedef struct {
   og_kernel base;
   og_dtype dtype;
   uint64_t inversion; /* all ones for a descending order */
+  bool uses_heap;
   int threads;
-  int64_t length, kept, lines, tasks, heap_bytes;
+  int64_t length, kept, lines, tasks, scratch_bytes;
   nest loops;
 } sort_kernel;
 
@@ -32,7 +32,13 @@ static inline uint64_t read_key(const char *from, og_dtype dtype) {
   if (dtype == OG_UINT64) return *(const uint64_t *)from;
   if (dtype == OG_INT64) return *(const uint64_t *)from ^ sign;
   /* Adding 0 turns -0 into 0. */
-  const double value = (dtype == OG_FLOAT32 ? *(const float *)from : *(const double *)from) + 0.0;
+  if (dtype == OG_FLOAT32) { /* a short key takes fewer passes to sort */
+    const float value = *(const float *)from + 0.0f;
+    uint32_t word;
+    memcpy(&word, &value, sizeof word);
+    return isnan(value) ? UINT32_MAX : word ^ (-(word >> 31) | UINT32_C(1) << 31);
+  }
+  const double value = *(const double *)from + 0.0;
   uint64_t word;
   memcpy(&word, &value, sizeof word);
   return isnan(value) ? UINT64_MAX : word & sign ? ~word : word | sign;
@@ -52,13 +58,42 @@ static void sift_down(entry *heap, int64_t size, int64_t place, entry item) {
   heap[place] = item;
 }
 
-static void sort_line(const sort_kernel *kernel, const tile_view *views, entry *heap) {
-  const int64_t kept = kernel->kept;
-  for (int64_t j = 0; j < kernel->length; j++) {
-    const char *from = views[VALUES].data + j * views[VALUES].column;
-    const entry item = {read_key(from, kernel->dtype) ^ kernel->inversion, j};
-    if (j < kept) sift_down(heap, kept, kept - 1 - j, item);
-    else if (item.key < heap[0].key) sift_down(heap, kept, 0, item);
+static inline entry read_entry(const sort_kernel *kernel, tile_view values, int64_t index) {
+  const uint64_t key = read_key(values.data + index * values.column, kernel->dtype);
+  return (entry){key ^ kernel->inversion, index};
+}
+
+/* Whether none of a run of floats comes before `bound`. The loop vectorises. */
+static inline bool can_skip(const float *run, float bound, bool descending) {
+  const float sign = descending ? 1 : -1;
+  int32_t behind = 0;
+  for (int i = 0; i < SKIPPED_RUN; i++) behind += sign * run[i] <= sign * bound;
+  return behind == SKIPPED_RUN;
+}
+
+static void sort_line(const sort_kernel *kernel, const tile_view *views, entry *entries) {
+  for (int64_t j = 0; j < kernel->length; j++) entries[j] = read_entry(kernel, views[VALUES], j);
+  entries = sort_entries(entries, kernel->length);
+  for (int64_t j = 0; j < kernel->kept; j++)
+    *(int64_t *)(views[ORDER].data + j * views[ORDER].column) = entries[j].index;
+}
+
+static void select_from_line(const sort_kernel *kernel, const tile_view *views, entry *heap) {
+  const int64_t kept = kernel->kept, length = kernel->length;
+  const tile_view values = views[VALUES];
+  const float *floats = (const float *)values.data;
+  const bool skips = kernel->dtype == OG_FLOAT32 && values.column == sizeof(float);
+  for (int64_t j = 0; j < kept; j++)
+    sift_down(heap, kept, kept - 1 - j, read_entry(kernel, values, j));
+  for (int64_t start = kept; start < length; start += SKIPPED_RUN) {
+    const int64_t end = start + SKIPPED_RUN;
+    if (skips && end <= length &&
+        can_skip(floats + start, floats[heap[0].index], kernel->inversion))
+      continue;
+    for (int64_t j = start; j < smaller(end, length); j++) {
+      const entry item = read_entry(kernel, values, j);
+      if (item.key < heap[0].key) sift_down(heap, kept, 0, item);
+    }
   }
   for (int64_t size = kept - 1; size >= 0; size--) {
     *(int64_t *)(views[ORDER].data + size * views[ORDER].column) = heap[0].index;
@@ -69,12 +104,12 @@ static void sort_line(const sort_kernel *kernel, const tile_view *views, entry *
 static void run_sort_task(const void *argument, int64_t task, int thread) {
   const sort_job *job = argument;
   const sort_kernel *kernel = job->kernel;
-  entry *heap = (entry *)((char *)job->pointers[WORKSPACE] + thread * kernel->heap_bytes);
+  entry *scratch = (entry *)((char *)job->pointers[WORKSPACE] + thread * kernel->scratch_bytes);
   const int64_t rows = nest_rows(&kernel->loops), end = kernel->lines * (task + 1) / kernel->tasks;
   for (int64_t line = kernel->lines * task / kernel->tasks; line < end; line++) {
     tile_view views[2];
     nest_views(&kernel->loops, job->pointers, line / rows, line % rows, 0, views);
-    sort_line(kernel, views, heap);
+    (kernel->uses_heap ? select_from_line : sort_line)(kernel, views, scratch);
   }
 }
 
@@ -102,7 +137,9 @@ og_status setup_argsort(const og_device *device, const og_node *node, og_kernel 
   const double cycles = (double)kernel->lines * (double)(5 * kernel->length + 100 * kernel->kept);
   kernel->threads = (int)smaller(threads_for(device, cycles), kernel->lines);
   kernel->tasks = smaller(kernel->lines, 4 * kernel->threads);
-  kernel->heap_bytes = round_up(kernel->kept * (int64_t)sizeof(entry), CACHE_LINE);
-  kernel->base.workspace_bytes = (uint64_t)(kernel->threads * kernel->heap_bytes);
+  kernel->uses_heap = kernel->kept <= larger(kernel->length / LENGTH_PER_HEAP_ENTRY, 4);
+  const int64_t entries = kernel->uses_heap ? kernel->kept : 2 * kernel->length;
+  kernel->scratch_bytes = round_up(entries * (int64_t)sizeof(entry), CACHE_LINE);
+  kernel->base.workspace_bytes = (uint64_t)(kernel->threads * kernel->scratch_bytes);
   return OG_OK;
 }

@@ -121,9 +121,15 @@ static og_status setup(og_device *device, const og_node *node, og_kernel **kerne
     const char *op;
     og_status (*setup)(const og_device *, const og_node *, og_kernel **);
   } kernels[] = {
-      {"map", setup_map},         {"matmul", setup_matmul},   {"argsort", setup_argsort},
-      {"gather", setup_indexed},  {"scatter", setup_indexed}, {"copy_rows", setup_copy_rows},
+      {"map", setup_map},
+      {"matmul", setup_matmul},
+      {"argsort", setup_argsort},
+      {"gather", setup_indexed},
+      {"scatter", setup_indexed},
+      {"copy_rows", setup_copy_rows},
       {"columns", setup_columns},
+      {"draw", setup_draw},
+      {"grouped_matmul", setup_grouped_matmul},
   };
   for (size_t i = 0; i < sizeof kernels / sizeof *kernels; i++)
     if (strcmp(kernels[i].op, node->op) == 0) return kernels[i].setup(device, node, kernel);

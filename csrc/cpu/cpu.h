@@ -21,6 +21,8 @@ og_status setup_map(const og_device *device, const og_node *node, og_kernel **ke
 og_status setup_matmul(const og_device *device, const og_node *node, og_kernel **kernel);
 og_status setup_argsort(const og_device *device, const og_node *node, og_kernel **kernel);
 og_status setup_columns(const og_device *device, const og_node *node, og_kernel **kernel);
+og_status setup_draw(const og_device *device, const og_node *node, og_kernel **kernel);
+og_status setup_grouped_matmul(const og_device *device, const og_node *node, og_kernel **kernel);
 og_status setup_copy_rows(const og_device *device, const og_node *node, og_kernel **kernel);
 og_status setup_indexed(const og_device *device, const og_node *node, og_kernel **kernel);
 

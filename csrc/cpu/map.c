@@ -7,6 +7,7 @@
 enum {
   TRANSPOSED_SIDE = 32,
   STRIDED_REDUCTION_ROWS = 256,
+  TINY_PLANE_ELEMENTS = 128,
   FEWEST_WHOLE_ROWS = 3,
   TASKS_PER_THREAD = 16,
   SMALLEST_TASK_CYCLES = 8000,
@@ -77,8 +78,17 @@ static bool face_transposed_operand(nest *loops) {
   return false;
 }
 
+/* Each plane costs a call for each instruction, so a tiny one takes its rows from a longer axis. */
+static void lengthen_rows(nest *loops) {
+  const int outer = loops->rank - 3;
+  if (outer >= 0 && nest_rows(loops) * nest_columns(loops) < TINY_PLANE_ELEMENTS &&
+      loops->shape[outer] > nest_rows(loops))
+    nest_move(loops, outer, outer + 1);
+}
+
 static void choose_tiles(map_kernel *map) {
   const bool transposed = face_transposed_operand(&map->loops);
+  if (!transposed) lengthen_rows(&map->loops);
   const int64_t rows = nest_rows(&map->loops), columns = nest_columns(&map->loops);
   int64_t width = columns;
   if (!map->program.needs_whole_rows)

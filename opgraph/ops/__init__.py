@@ -99,6 +99,13 @@ from opgraph.ops.elementwise import (
     trunc_divide,
     where,
 )
+from opgraph.ops.experts import (
+    GroupedMatmul,
+    group_by_expert,
+    grouped_matmul,
+    mixture_of_experts,
+    top_k_gating,
+)
 from opgraph.ops.fused import CopyRows, Fused, FusedMatmul, Instruction
 from opgraph.ops.graph_operation import GraphOperation
 from opgraph.ops.indexing import (
@@ -271,6 +278,7 @@ __all__ = [
     "GraphOperation",
     "Greater",
     "GreaterEqual",
+    "GroupedMatmul",
     "Instruction",
     "LayerNorm",
     "LeftShift",
@@ -390,7 +398,9 @@ __all__ = [
     "gelu",
     "greater",
     "greater_equal",
+    "group_by_expert",
     "group_norm",
+    "grouped_matmul",
     "hard_sigmoid",
     "hard_swish",
     "instance_norm",
@@ -421,6 +431,7 @@ __all__ = [
     "min",
     "minimum",
     "mish",
+    "mixture_of_experts",
     "mod",
     "multinomial",
     "multiply",
@@ -472,6 +483,7 @@ __all__ = [
     "tanh",
     "tile",
     "top_k",
+    "top_k_gating",
     "transpose",
     "tril",
     "triu",

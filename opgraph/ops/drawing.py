@@ -21,41 +21,35 @@ from opgraph.ops.sizes import positions
 from opgraph.ops.value import Value
 from opgraph.ops.views import broadcast_to
 
+_COLDEST = 1e-30
+
 
 @attrs.frozen
 class Draw(Operation):
-    """Takes rows of logits and their weights, then columns of uniform numbers, k and p.
+    """Takes rows of weights, which are not negative, then columns of uniform numbers, k and p.
 
-    In falling order of logits, it keeps the first k weights (all if k < 1), then the fewest that
-    reach p of their sum. It gives the index at which those pass `uniform` of their own sum, and
-    that weight's share of it.
+    In falling order, it keeps the first k weights (all if k < 1), then the fewest that reach p of
+    their sum. It gives the index at which those pass `uniform` of their own sum, and that
+    weight's share of it.
     """
 
     coarse: ClassVar[bool] = True
 
     def output_descs(
-        self,
-        logits: TensorDesc,
-        weights: TensorDesc,
-        uniform: TensorDesc,
-        k: TensorDesc,
-        p: TensorDesc,
+        self, weights: TensorDesc, uniform: TensorDesc, k: TensorDesc, p: TensorDesc
     ) -> list[TensorDesc]:
-        dtypes.require_kind(logits.dtype, "float")
-        dtypes.require_same(logits.dtype, weights.dtype, uniform.dtype, p.dtype)
+        dtypes.require_kind(weights.dtype, "float")
+        dtypes.require_same(weights.dtype, uniform.dtype, p.dtype)
         dtypes.require_same(k.dtype, dtypes.INT64)
-        _require_choices(logits)
-        require_shape("weights", weights.shape, logits.shape)
-        column = (*logits.shape[:-1], 1)
+        _require_choices(weights)
+        column = (*weights.shape[:-1], 1)
         for desc in (uniform, k, p):
             require_shape("a setting", desc.shape, column)
-        return [TensorDesc(column, dtypes.INT64), TensorDesc(column, logits.dtype)]
+        return [TensorDesc(column, dtypes.INT64), TensorDesc(column, weights.dtype)]
 
-    def decompose(
-        self, logits: Value, weights: Value, uniform: Value, k: Value, p: Value
-    ) -> tuple[Value, Value]:
-        order = ordering.argsort(logits, descending=True)
-        kept = where((positions(order, -1) < k) | (k < 1), gather_elements(weights, order, -1), 0)
+    def decompose(self, weights: Value, uniform: Value, k: Value, p: Value) -> tuple[Value, Value]:
+        ordered, order = ordering.top_k(weights, weights.shape[-1])
+        kept = where((positions(order, -1) < k) | (k < 1), ordered, 0)
         sums = ordering.cumsum(kept)
         last = minimum(_count(sums < p * sums[..., -1:]), maximum(_count(kept > 0) - 1, 0))
         total = gather_elements(sums, last, -1)
@@ -103,11 +97,14 @@ def sample(
     p = _by_row(rows, "top_p", top_p, rows.dtype, 1)
     heat = _by_row(rows, "a temperature", temperature, rows.dtype)
     k = where(heat > 0, _by_row(rows, "top_k", top_k, dtypes.INT64), 1)
+    if isinstance(temperature, int | float) and temperature == 0:
+        top_k = 1
     if isinstance(top_k, int) and top_k > 0:
         rows, candidates = ordering.top_k(rows, dims.minimum(top_k, rows.shape[-1]))
-    weights = exp((rows - rows.max(-1, keepdims=True)) / where(heat > 0, heat, 1))
+    # Near zero, even the closest rival of the best token gets a lower weight than it.
+    weights = exp((rows - rows.max(-1, keepdims=True)) / maximum(heat, _COLDEST))
     columns = (broadcast_to(column, (*rows.shape[:-1], 1)) for column in (uniform, k, p))
-    tokens, shares = Draw()(rows, weights, *columns)
+    tokens, shares = Draw()(weights, *columns)
     if candidates is not None:
         tokens = gather_elements(candidates, tokens, -1)
     return tokens[..., 0], log(shares)[..., 0]

@@ -24,17 +24,19 @@ from opgraph.ops.operation import Operation, SameType
 from opgraph.ops.value import Value
 
 Combine = Literal["replace", "add", "multiply", "maximum", "minimum"]
-Meaning = Literal["index", "position", "length", "block", "slot"]
+Meaning = Literal["index", "position", "length", "block", "slot", "expert", "group size"]
 
 # FromStart moves a bad index far down, where every kernel refuses it and reports it. Each meaning
 # has a band of its own there, so the error can say what was wrong.
-_BAND = 2**58
+_BAND = 2**57
 _COMPLAINTS: dict[Meaning, str] = {
     "index": "index out of range: expected one in [0, {size})",
     "position": "position out of range: expected one in [0, {size})",
     "length": "length out of range: expected 0 to {last} keys, which is all that the cache holds",
     "block": "block index out of range: expected one in [0, {size})",
     "slot": "slot out of range: expected one in [0, {size})",
+    "expert": "expert out of range: expected one in [0, {size})",
+    "group size": "size out of range: expected 0 to {last}, all that there is room for",
 }
 _REFUSED_OFFSETS = {meaning: 2**62 + 3 * _BAND * n for n, meaning in enumerate(_COMPLAINTS)}
 

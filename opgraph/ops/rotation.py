@@ -69,7 +69,7 @@ class Rotary(Operation):
         size, pairs = x.shape[-1], cosines.shape[-1]
         if size != 2 * pairs:
             turning, rest = split(x, [2 * pairs, size - 2 * pairs], -1)
-            return concat([self.decompose(turning, cosines, sines), rest], -1)
+            return concat([self(turning, cosines, sines), rest], -1)
         a, b = map(widened, split(self.grouped(x, pairs, 2), 2, -2))
         c, s = (like(a, self.grouped(table, pairs, 1)) for table in (cosines, sines))
         turned = (a * c - b * s, b * c + a * s)

@@ -38,10 +38,6 @@ def rotary_tables(row: Row, dtype: DType) -> Variants:
         yield variant("fed_frequencies", np.arange(9) * 99_991, frequencies.astype("float32"))
 
 
-def _draw(logits: ops.Value, weights: ops.Value, *settings: ops.Value) -> list[ops.Value]:
-    return list(ops.Draw()(logits, weights, *settings))
-
-
 def sampling(row: Row, dtype: DType) -> Variants:
     """Whole weights add up exactly, so that no draw hangs on the order of a sum."""
     wide = dtypes.accumulator_of(dtype)
@@ -52,6 +48,24 @@ def sampling(row: Row, dtype: DType) -> Variants:
     if dtype == wide:
         shares = Random((LONG[0], 1), values.between(0, 1))
         k = Random(shares.shape, values.whole(-2000, 3000), "int64")
-        yield Variant(
-            "long", [LONG, Random(LONG, values.whole(0, 9)), shares, k, shares], {}, _draw
-        )
+        weights = Random(LONG, values.whole(0, 9))
+        yield Variant("long", [weights, shares, k, shares], function=ops.Draw())
+
+
+def grouped_matmul(row: Row, dtype: DType) -> Variants:
+    def sizes(count: int, most: int) -> Random:
+        return Random((count,), values.whole(0, most + 1), "int32")
+
+    def by_weight(x: ops.Value, counts: ops.Value, weights: ops.Value) -> ops.Value:
+        return ops.grouped_matmul(x, weights, counts)
+
+    yield variant("ordinary", (21, 19), (3, 19, 37), sizes(3, 7))
+    for name in [None, *(["float16", "bfloat16"] if dtype == dtypes.FLOAT32 else [])]:
+        operands: list[values.Operand] = [
+            (60, 70),
+            np.array([0, 19, 1, 0, 40]),
+            Random((5, 70, 67), dtype=name),
+        ]
+        yield Variant(f"{name or 'own'}_weight", operands, function=by_weight, feeds=2)
+    yield shaped("no_depth", (4, 0), (2, 0, 3), sizes(2, 2))
+    yield shaped("large", (231, 130), (3, 130, 141), np.array([101, 33, 97]))

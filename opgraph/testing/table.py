@@ -149,6 +149,7 @@ ROWS = (
     Row("matmul", ops.matmul, NUMBERS, families.matmul, SUM, shaped=_MODEL_FLOATS),
     Row("linear", ops.linear, NUMBERS, families.linear, SUM, shaped=_MODEL_FLOATS),
     *narrow.ROWS,
+    Row("grouped_matmul", ops.grouped_matmul, FLOATS, decoder_families.grouped_matmul, SUM),
     Row("conv", ops.conv, NUMBERS, families.convolution, SUM),
     Row("max_pool", ops.max_pool, NUMBERS, families.pooling),
     *(

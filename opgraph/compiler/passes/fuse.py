@@ -2,6 +2,7 @@
 
 Each node gets a level: the most unfusable edges on any path from it to a result. A path between
 two nodes of one level has only fusable edges, so merging within a level cannot make a cycle.
+Nodes are connected by such an edge, or by reading one tensor that fills their loop.
 """
 
 from __future__ import annotations
@@ -68,6 +69,14 @@ def _components(wiring: Wiring, domains: dict[Node, Shape]) -> Iterator[list[Nod
             if fusable and levels[reader] == levels[node]:
                 neighbours[node].append(reader)
                 neighbours[reader].append(node)
+    for name, all_readers in wiring.readers.items():
+        shape = wiring.graph.descs[name].shape
+        first_readers: dict[int, Node] = {}
+        for reader in all_readers:
+            if domains.get(reader) == shape:
+                sibling = first_readers.setdefault(levels[reader], reader)
+                neighbours[sibling].append(reader)
+                neighbours[reader].append(sibling)
     while neighbours:
         first, pending = neighbours.popitem()
         component = [first]

@@ -1,4 +1,4 @@
-"""Converters for softmax and the normalisations."""
+"""Converters for softmax, the normalisations and rotary embedding."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from opgraph.importers.onnx.tensors import flatten
 from opgraph.ir.desc import normalize_axis
 from opgraph.ops import Value
 from opgraph.ops.composing import like, widened
+from opgraph.ops.rotation import Style
+from opgraph.ops.views import expect_shape
 
 
 def _hardmax(x: Value, axis: int) -> Value:
@@ -48,6 +50,32 @@ def _layer_norm(
     axes, wide = range(axis % x.ndim, x.ndim), widened(x)
     statistics = wide.mean(axes, keepdims=True), ops.rsqrt(ops.var(wide, axes, True) + epsilon)
     return y, *(statistic.astype(dtype_of(stash_type)) for statistic in statistics)
+
+
+@converts("RotaryEmbedding")
+def _rotary(
+    node: OnnxNode,
+    x: Value,
+    cos: Value,
+    sin: Value,
+    position_ids: Value | None = None,
+    *,
+    interleaved: int,
+    rotary_embedding_dim: int,
+    num_heads: int = 0,
+) -> Value:
+    if x.ndim != 4 and (x.ndim != 3 or num_heads < 1):
+        raise ModelFileError(f"expected 4 axes, or 3 and num_heads, found {x.desc}")
+    heads = x if x.ndim == 4 else x.reshape([*x.shape[:2], num_heads, x.shape[2] // num_heads])
+    pairs = (rotary_embedding_dim or heads.shape[-1]) // 2
+
+    def table(cache: Value) -> Value:
+        rows = cache if position_ids is None else ops.gather(cache, position_ids)
+        return ops.expand_dims(rows[..., :pairs], -3 if x.ndim == 4 else -2)
+
+    tables = [expect_shape(each, (*each.shape[:-1], pairs)) for each in map(table, (cos, sin))]
+    style: Style = "interleaved" if interleaved else "halves"
+    return ops.rotary(heads, tables[0], tables[1], style).reshape(x.shape)
 
 
 @converts("RMSNormalization")
