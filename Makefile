@@ -5,7 +5,7 @@ BUILD_INPUTS := setup.py pyproject.toml $(shell find csrc/include csrc/runtime c
 TEST_TOOLS := $(VENV)/extra-test $(if $(shell command -v nvcc),$(VENV)/extra-cublas)
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-backend test-tensorflow lint bench clean
+.PHONY: demo test test-backend test-tensorflow test-transformers lint bench clean
 
 demo: $(VENV)/built
 	$(VENV)/bin/python examples/gelu_pipeline.py
@@ -24,6 +24,11 @@ test-backend: $(VENV)/built $(TEST_TOOLS)
 # TensorFlow is large, so `test` does without it.
 test-tensorflow: $(VENV)/built $(VENV)/extra-tensorflow
 	$(VENV)/bin/python -m pytest tests/against_tensorflow.py $(ARGS)
+
+# transformers needs an older tokenizers than the examples do, and so an environment of its own.
+test-transformers:
+	$(MAKE) VENV=.venv-transformers .venv-transformers/built .venv-transformers/extra-transformers
+	.venv-transformers/bin/python -m pytest -s tests/against_transformers.py $(ARGS)
 
 lint: $(VENV)/built $(VENV)/extra-test $(VENV)/extra-lint
 	$(VENV)/bin/ruff check .
@@ -49,4 +54,4 @@ $(VENV)/extra-%: pyproject.toml | $(VENV)/pyvenv.cfg
 	touch $@
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info opgraph/runtime/*.so backends/*/*.so
+	rm -rf $(VENV) .venv-transformers build dist *.egg-info opgraph/runtime/*.so backends/*/*.so

@@ -1,0 +1,35 @@
+"""The Llama example's resident memory while it decodes, tokenizer and all. Prints a table row."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[1] / "examples"))
+
+import llama_chat
+from llama_checkpoint import Checkpoint
+from opgraph.runtime.host_memory import host_use
+
+
+def main() -> None:
+    options = llama_chat.model_parser(__doc__).parse_args()
+    checkpoint = Checkpoint(options.model)
+    prompt = checkpoint.encode_chat("Tell me a long story. " * 16, options.max_tokens)
+    program = llama_chat.build_model(checkpoint).compile(precision=options.precision)
+    tokens = llama_chat.generate(program, prompt, options.max_tokens)
+    resident = max(host_use()["host_bytes"] for _ in tokens)
+    peak = host_use()["peak_host_bytes"]
+    state = program.new_state(capacity=len(prompt) + options.max_tokens)
+    cache = sum(tensor.nbytes for tensor in state.values())
+    status = subprocess.check_output([sys.executable, "-c", "print(*open('/proc/self/status'))"])
+    bare = int(re.findall(rb"VmRSS:\s*(\d+)", status)[0]) << 10
+    sizes = (program.weight_bytes, cache, bare, resident, peak)
+    print("| Precision | Weights, MB | Cache | Bare interpreter | Resident | Peak | Rest / weights |")
+    print("|---" * 7 + "|")
+    cells = " | ".join(f"{size / 1e6:.0f}" for size in sizes)
+    print(f"| {program.precision} | {cells} | {(resident - cache - bare) / sizes[0]:.2f} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,150 @@
+"""Chat with a Llama-family model, composed from its safetensors.
+
+Needs opgraph's `examples` extra. The first run downloads 270 MB from huggingface.co.
+"""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+import opgraph as og
+from llama_checkpoint import DEFAULT_MODEL, Checkpoint
+from opgraph import ops
+
+Attend = Callable[[int, og.Value, og.Value, og.Value], og.Value]
+"""From a layer's number, and its queries, keys and values, each [tokens, heads, head size]."""
+
+PREFILL_TOKENS = 512  # a longer prompt is fed in pieces, which bounds the memory of a run
+
+
+def add_decoder(model: og.Model, checkpoint: Checkpoint, attend: Attend) -> None:
+    """Everything but the cache. It predicts the token after each of the `wanted` ones."""
+    config, weights = checkpoint.config, checkpoint.weights
+    ids, positions = (model.input(name, ("tokens",), "int64") for name in ("ids", "positions"))
+    wanted = model.input("wanted", ("predictions",), "int64")
+    cos, sin = ops.rotary_tables(positions[:, None], config.rotary_frequencies)
+
+    def linear(name: str, x: og.Value, width: int) -> og.Value:
+        bias = weights.expect(f"{name}.bias", (width,)) if config.has_bias(name) else None
+        return ops.linear(x, weights.expect(f"{name}.weight", (width, x.shape[-1])), bias)
+
+    def norm(name: str, x: og.Value) -> og.Value:
+        return ops.rms_norm(x, weights.expect(f"{name}.weight", x.shape[-1:]), eps=config.eps)
+
+    def attention(name: str, layer: int, x: og.Value) -> og.Value:
+        def heads(part: str, count: int) -> og.Value:
+            projected = linear(f"{name}.{part}_proj", x, count * config.head_size)
+            split = projected.reshape(x.shape[0], count, config.head_size)
+            if part == "v":
+                return split
+            normed = norm(f"{name}.{part}_norm", split) if config.norms_heads else split
+            return ops.rotary(normed, cos, sin)
+
+        query = heads("q", config.heads)
+        mixed = attend(layer, query, heads("k", config.kv_heads), heads("v", config.kv_heads))
+        return linear(f"{name}.o_proj", mixed.reshape(x.shape[0], -1), config.width)
+
+    def feed_forward(name: str, x: og.Value) -> og.Value:
+        gate, up = (linear(f"{name}.{part}_proj", x, config.inner) for part in ("gate", "up"))
+        return linear(f"{name}.down_proj", ops.silu(gate) * up, config.width)
+
+    table = weights.expect("model.embed_tokens.weight", (config.vocabulary, config.width))
+    x = ops.gather(table, ids).astype("float32")
+    for layer in range(config.layers):
+        name = f"model.layers.{layer}"
+        x = x + attention(f"{name}.self_attn", layer, norm(f"{name}.input_layernorm", x))
+        x = x + feed_forward(f"{name}.mlp", norm(f"{name}.post_attention_layernorm", x))
+    head = table if config.is_tied else weights.expect("lm_head.weight", table.shape)
+    model.output("logits", ops.linear(norm("model.norm", ops.gather(x, wanted)), head))
+
+
+def build_model(checkpoint: Checkpoint) -> og.Model:
+    """One conversation. Its position is data, so every token after the prompt has one plan."""
+    model, config = og.Model("llama"), checkpoint.config
+    start = model.input("start", (), "int64")
+
+    def cached(name: str, new: og.Value) -> og.Value:
+        cache = model.state(name, (1, config.kv_heads, "capacity", config.head_size))
+        written = ops.write_cache(cache, new.transpose(1, 0, 2)[None], start)
+        model.update(cache, written)
+        return written
+
+    def attend(layer: int, query: og.Value, key: og.Value, value: og.Value) -> og.Value:
+        keys, values = cached(f"keys_{layer}", key), cached(f"values_{layer}", value)
+        queries, window = query.transpose(1, 0, 2)[None], config.windows[layer]
+        mixed = ops.attention(queries, keys, values, causal=True, position=start, window=window)
+        return mixed[0].transpose(1, 0, 2)
+
+    add_decoder(model, checkpoint, attend)
+    return model
+
+
+def feed(program: og.Program, state: Any, ids: Sequence[int], start: int) -> np.ndarray:
+    """Put `ids` in the cache from `start` on. Returns the logits of the token after them."""
+    for first in range(start, start + len(ids), PREFILL_TOKENS):
+        piece = np.array(ids[first - start :][:PREFILL_TOKENS])
+        feeds = {"ids": piece, "positions": first + np.arange(len(piece))}
+        feeds |= {"start": np.array(first), "wanted": np.array([len(piece) - 1])}
+        logits = program.run(feeds, state=state)["logits"]
+    return logits
+
+
+def sampler(backend: str, seed: int | None, **settings: float) -> Callable[[np.ndarray], int]:
+    model, random = og.Model("sampler"), np.random.default_rng(seed)
+    logits, uniform = model.input("logits", (1, "vocabulary")), model.input("uniform", (1,))
+    model.output("token", ops.sample(logits, uniform, **settings)[0])
+    run = model.compile(backend).run
+    return lambda x: run({"logits": x, "uniform": random.random(1, np.float32)})["token"].item()
+
+
+def generate(
+    program: og.Program, prompt: Sequence[int], count: int, choose: Callable[..., Any] = np.argmax
+) -> Iterator[int]:
+    state = program.new_state(capacity=len(prompt) + count)
+    ids, start = prompt, 0
+    for _ in range(count):
+        token = int(choose(feed(program, state, ids, start)))
+        yield token
+        ids, start = [token], start + len(ids)
+
+
+def model_parser(description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--max-tokens", type=int, default=256, help="the most in a reply")
+    parser.add_argument("--model", default=DEFAULT_MODEL, help="a name on the hub, or a folder")
+    parser.add_argument("--backend", default="cpu")
+    parser.add_argument("--precision", choices=og.PRECISIONS)
+    return parser
+
+
+def main() -> None:
+    parser = model_parser(__doc__)
+    parser.add_argument("--prompt", required=True)
+    parser.add_argument("--temperature", type=float, default=0.0, help="0 is greedy")
+    parser.add_argument("--top-k", type=int, default=0, help="0 keeps all")
+    parser.add_argument("--top-p", type=float, default=1.0)
+    parser.add_argument("--seed", type=int)
+    options = parser.parse_args()
+
+    checkpoint = Checkpoint(options.model)
+    prompt = checkpoint.encode_chat(options.prompt, options.max_tokens)
+    settings = {name: getattr(options, name) for name in ("temperature", "top_k", "top_p")}
+    choose = sampler(options.backend, options.seed, **settings)
+    program = build_model(checkpoint).compile(options.backend, precision=options.precision)
+    print(f"{options.model} on {options.backend}, {program.precision} precision", file=sys.stderr)
+    text = checkpoint.tokenizer.decode_stream(prompt, skip_special_tokens=True)
+    for token in generate(program, prompt, options.max_tokens, choose):
+        if token in checkpoint.stop_tokens:
+            break
+        print(text.step(token) or "", end="", flush=True)
+    print()
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except og.OpGraphError as error:
+        sys.exit(f"error: {error}")

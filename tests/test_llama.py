@@ -1,0 +1,117 @@
+"""The Llama examples. against_transformers.py compares them with that library."""
+
+import json
+import subprocess
+import sys
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import llama_chat
+import llama_serve
+import opgraph as og
+import tiny_llama
+from llama_checkpoint import Checkpoint
+
+PROMPTS = [[5, 17, 3, 99, 42], [7], list(range(30, 69)), [1, 2] * 9]
+
+
+@pytest.fixture(scope="module", params=[np.float32, ml_dtypes.bfloat16])
+def folder(request, tmp_path_factory):
+    return tiny_llama.write(tmp_path_factory.mktemp("llama"), request.param)
+
+
+def compiled(example, folder, backend="cpu"):
+    return example.build_model(Checkpoint(folder)).compile(backend)
+
+
+def test_a_prompt_in_pieces_gives_the_logits_of_the_whole(folder, monkeypatch):
+    monkeypatch.setattr(llama_chat, "PREFILL_TOKENS", 16)
+    program, ids = compiled(llama_chat, folder), PROMPTS[2]
+    found = llama_chat.feed(program, program.new_state(capacity=50), ids, 0)
+    np.testing.assert_allclose(found, tiny_llama.logits(folder, ids)[-1:], atol=1e-4)
+
+
+def test_greedy_tokens(folder):
+    found = llama_chat.generate(compiled(llama_chat, folder), PROMPTS[0], 20)
+    assert list(found) == tiny_llama.greedy(folder, PROMPTS[0], 20)
+
+
+def test_a_device_gives_the_tokens_of_the_cpu(folder, vendor):
+    expected = list(llama_chat.generate(compiled(llama_chat, folder), PROMPTS[0], 6))
+    program = compiled(llama_chat, folder, vendor)
+    assert str(program.placement) == f"every node runs on {vendor}:0"
+    choose = llama_chat.sampler(vendor, 0, temperature=0.0)
+    assert list(llama_chat.generate(program, PROMPTS[0], 6, choose)) == expected
+
+
+def test_a_device_serves_from_a_paged_cache(tmp_path, vendor):
+    folder = tiny_llama.write(tmp_path)
+    found = dict(llama_serve.serve(compiled(llama_serve, folder, vendor), PROMPTS[:2], 3, 2))
+    assert found == {n: tiny_llama.greedy(folder, PROMPTS[n], 3) for n in range(2)}
+
+
+@pytest.mark.parametrize("blocks", [4, 64])
+def test_requests_served_together_get_the_replies_they_would_alone(folder, blocks, monkeypatch):
+    monkeypatch.setattr(llama_serve, "PREFILL_TOKENS", 16)
+    expected = [tiny_llama.greedy(folder, prompt, 12) for prompt in PROMPTS]
+    stop = expected[0][5]
+    found = dict(llama_serve.serve(compiled(llama_serve, folder), PROMPTS, 12, blocks, {stop}))
+    assert found == {n: reply[: [*reply, stop].index(stop)] for n, reply in enumerate(expected)}
+
+
+def test_a_request_that_can_never_fit_is_refused(folder):
+    with pytest.raises(og.ArgumentError, match="the 4 blocks that the longest"):
+        next(llama_serve.serve(compiled(llama_serve, folder), PROMPTS, 12, 3))
+
+
+def test_a_full_cache_stays_as_it_was(folder):
+    program = compiled(llama_chat, folder)
+    state = program.new_state(capacity=7)
+    llama_chat.feed(program, state, PROMPTS[0], 0)
+    before = {name: cache.numpy().copy() for name, cache in state.items()}
+    with pytest.raises(og.ExecutionError, match="cache is full"):
+        llama_chat.feed(program, state, [1, 2, 3], 5)
+    np.testing.assert_equal({name: cache.numpy() for name, cache in state.items()}, before)
+
+
+@pytest.mark.parametrize(
+    "changes, message",
+    [
+        ({"model_type": "gpt2"}, "model_type among llama, .* found 'gpt2'"),
+        ({"hidden_act": "gelu"}, "hidden_act among silu"),
+        ({"rope_scaling": {"rope_type": "yarn"}}, "rope_type among .* found 'yarn'"),
+        ({"hidden_size": None}, "positive hidden_size"),
+        ({"attention_bias": True}, "model.layers.0.self_attn.q_proj.bias"),
+        ({"replaced": {"lm_head": None}}, "lm_head.weight"),
+        ({"replaced": {"model.layers.1.mlp.up_proj": (48, 80)}}, r"layers.1.mlp.up_proj.*48, 80"),
+    ],
+)
+def test_a_bad_checkpoint_is_refused_by_name(tmp_path, changes, message):
+    with pytest.raises(og.OpGraphError, match=message):
+        compiled(llama_chat, tiny_llama.write(tmp_path, **changes))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_config_as_editors_save_it(tmp_path, encoding):
+    tiny_llama.write(tmp_path)
+    text = json.dumps(tiny_llama.CONFIG, indent=1)
+    (tmp_path / "config.json").write_text(text, encoding, newline="\r\n")
+    assert Checkpoint(str(tmp_path)).config.kv_heads == tiny_llama.KV_HEADS
+
+
+def test_the_chat_template():
+    checkpoint = Checkpoint()
+    from_transformers = "1 9690 198 2683 359 253 5356 5646 11173 3365 3511 308 34519 28 7018 411 407 19712 8182 2 198 1 4093 198 26843 42222 216 33 1232 216 33 4029 109 2 198 1 520 9531 198"
+    expected = list(map(int, from_transformers.split()))
+    assert checkpoint.encode_chat("Hi {{ 1 + 1 }}", 8) == expected
+    with pytest.raises(og.ArgumentError, match="within the model's 8192 tokens"):
+        checkpoint.encode_chat("Hi", 8192)
+
+
+@pytest.mark.parametrize("example, flags", [(llama_chat, ["--prompt"]), (llama_serve, [])])
+def test_smollm_answers(example, flags, tmp_path):
+    command = [sys.executable, example.__file__, *flags, "What is the capital of France?"]
+    reply = subprocess.check_output(command, cwd=tmp_path, text=True)
+    assert reply.strip().splitlines()[-1] == "The capital of France is Paris."
