@@ -20,7 +20,7 @@ import bench_support
 import opgraph as og
 from bench_support import DENSE, OUTER, read_json, write_frozen, write_onnx, write_spec
 from opgraph.benchmarking import memory, report, subject, timing
-from opgraph.runtime.backend import library_path
+from opgraph.runtime.backend import backend_class, library_path
 from opgraph.runtime.program import Program
 from support import assert_close
 
@@ -437,3 +437,11 @@ def test_names_stay_text_and_a_terminal_gets_a_progress_line(bench, monkeypatch)
     assert "<a>\\x1b" in "".join(
         ElementTree.parse(ran.path.with_name("latency.svg")).getroot().itertext()
     )
+
+
+def test_every_precision_mode_but_the_first_is_called_reduced(bench, vendor):
+    for number, mode in enumerate(backend_class(vendor).precision_modes.values()):
+        options = [word for name, value in mode.items() for word in ("--option", f"{name}={value}")]
+        ran = bench(write_onnx(), "--device", vendor, "--bs", 1, *options)
+        expected = f"reduced ({', '.join(mode)})" if number else "full"
+        assert ran.report["device"]["precision"] == expected

@@ -18,12 +18,19 @@ from opgraph.runtime.verify import TOLERANCES, relative_error
 
 Arrays = Mapping[str, Array]
 
-_ROUNDING_PROPERTIES = ("reduced_precision", "enable_tf32")
-
 
 def rounding_options(device: Device) -> list[str]:
     """The options in force that let float32 products round their operands."""
-    return [name for name in _ROUNDING_PROPERTIES if device.backend.properties.get(name)]
+    exact, *others = device.backend.precision_modes.values()
+    properties = device.backend.properties
+    return sorted(
+        {
+            name
+            for mode in others
+            for name, value in mode.items()
+            if value != exact.get(name) and value == properties.get(name)
+        }
+    )
 
 
 def count_non_finite(outputs: Arrays) -> dict[str, dict[str, int]]:

@@ -66,7 +66,10 @@ class Backend(Target):
     variable_prefixes: ClassVar[tuple[str, ...]] = ()
     """Beside OPGRAPH_, for the variables that set its switches and the runtime's."""
     precision_modes: ClassVar[Mapping[str, Mapping[str, Any]]] = {"default": {}}
-    """The options of each way to multiply, by name, for `opgraph gemm`. The first is exact."""
+    """The options of each way to multiply, by name. The first is exact.
+
+    A device reports those in force among its properties, under the same names.
+    """
 
     driver_fix: ClassVar[str] = ""
     """What to tell a user on whose machine the library does not load."""
