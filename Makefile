@@ -5,7 +5,7 @@ BUILD_INPUTS := setup.py pyproject.toml $(shell find csrc/include csrc/runtime c
 TEST_TOOLS := $(VENV)/extra-test $(if $(shell command -v nvcc),$(VENV)/extra-cublas)
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-backend lint bench clean
+.PHONY: demo test test-backend test-tensorflow lint bench clean
 
 demo: $(VENV)/built
 	$(VENV)/bin/python examples/gelu_pipeline.py
@@ -20,6 +20,10 @@ test-backend: $(VENV)/built $(TEST_TOOLS)
 	$(if $(NAME),,$(error expected a backend, as in: make test-backend NAME=ascend))
 	$(VENV)/bin/python -m pytest -n auto -k $(NAME) $(ARGS)
 	$(VENV)/bin/python tests/backends.py $(NAME) --report build/$(NAME)-report.json
+
+# TensorFlow is large, so `test` does without it.
+test-tensorflow: $(VENV)/built $(VENV)/extra-tensorflow
+	$(VENV)/bin/python -m pytest tests/against_tensorflow.py $(ARGS)
 
 lint: $(VENV)/built $(VENV)/extra-test $(VENV)/extra-lint
 	$(VENV)/bin/ruff check .

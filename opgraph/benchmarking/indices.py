@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
+import numpy as np
+
 from opgraph import ops
 from opgraph.ir import dtypes
 from opgraph.ir.dims import Dim
@@ -38,8 +40,6 @@ def _carried(node: Node) -> Sequence[str]:
 
 def _whole_numbers(dtype: DType) -> int:
     """How many a dtype holds exactly, counting from 0."""
-    import ml_dtypes  # slow to import, so only on first use
-
     if dtypes.is_float(dtype):
-        return 2 << ml_dtypes.finfo(dtype).nmant
-    return 2 if dtype == dtypes.BOOL else int(ml_dtypes.iinfo(dtype).max) + 1
+        return 2 << int(dtypes.float_limits(dtype).nmant)
+    return 2 if dtype == dtypes.BOOL else int(np.iinfo(dtype).max) + 1

@@ -57,6 +57,13 @@ def is_float(dtype: DType) -> bool:
     return kind_of(dtype) == "float"
 
 
+def float_limits(dtype: DType) -> Any:
+    import ml_dtypes  # slow to import, so only on first use
+
+    finfo: Any = ml_dtypes.finfo  # numpy's knows no bfloat16
+    return finfo(dtype)
+
+
 def accumulator_of(dtype: DType) -> DType:
     """The dtype in which sums of `dtype` are kept."""
     if dtype.itemsize >= 4:

@@ -9,8 +9,8 @@ import attrs
 import numpy as np
 
 from opgraph.ir import dtypes
-from opgraph.ir.dtypes import Array
-from opgraph.testing.values import Sizes, float_limits
+from opgraph.ir.dtypes import Array, float_limits
+from opgraph.testing.values import Sizes
 
 
 @attrs.frozen

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import attrs
-import ml_dtypes
 import numpy as np
 
 from opgraph.ir import dtypes
@@ -26,11 +25,6 @@ class Random:
 
 
 Operand: TypeAlias = "Array | Random | Sizes"
-
-
-def float_limits(dtype: DType) -> Any:
-    finfo: Any = ml_dtypes.finfo  # numpy's knows no bfloat16
-    return finfo(dtype)
 
 
 def noise(generator: np.random.Generator, shape: Sizes, dtype: DType) -> Array:
@@ -88,7 +82,7 @@ def awkward(dtype: DType) -> Array:
     if dtype == dtypes.BOOL:
         return np.array([False, True])
     if dtypes.is_float(dtype):
-        limits = float_limits(dtype)
+        limits = dtypes.float_limits(dtype)
         ordinary = [0, 1e-4, 0.1, 0.5, 1, 1 + float(limits.eps), 1.5, 1.7, 2, 2.5, 3, 14, 25, 300]
         return with_negatives([*ordinary, float(limits.max), np.inf], dtype)
     low, high, bits = np.iinfo(dtype).min, np.iinfo(dtype).max, np.iinfo(dtype).bits

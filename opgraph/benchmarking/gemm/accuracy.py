@@ -17,8 +17,7 @@ import numpy as np
 
 from opgraph import ops
 from opgraph.ir import dtypes
-from opgraph.ir.dtypes import FLOAT64, Array
-from opgraph.testing.values import float_limits
+from opgraph.ir.dtypes import FLOAT64, Array, float_limits
 
 CONFIDENCE = 8
 CHECKPOINTS = 4  # along the inner dimension, where the partial sums are looked at
