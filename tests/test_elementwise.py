@@ -175,6 +175,30 @@ def test_float_power(dtype, isa):
     np.testing.assert_allclose(found, expected, 2e-7 if dtype.itemsize > 2 else 8e-3)
 
 
+def test_float32_power_is_within_one_ulp_over_its_whole_range(isa):
+    random = np.random.default_rng(0)
+    anywhere = random.integers(1, 0x7F800000, 20_000, np.int32).view(np.float32)
+    near_one = (1 + random.uniform(-1, 1, 20_000) ** 7 / 2).astype(np.float32)
+    a = np.concatenate([anywhere, near_one[near_one != 1]])
+    b = (random.uniform(-152, 129, a.size) / np.log2(a.astype(np.float64))).astype(np.float32)
+    a, b = np.concatenate([a, -a]), np.concatenate([b, np.rint(b)])
+    expected = np.power(a.astype(np.float64), b.astype(np.float64)).astype(np.float32)
+    np.testing.assert_array_max_ulp(run(ops.power, a, b, isa=isa), expected, 1)
+
+
+def test_float32_power_gives_exact_results_and_the_limits_of_c(isa):
+    bases = [0, 2**-140, 0.25, 1, 4, 2**126, np.inf, np.nan]
+    exponents = [0, 0.5, 1, 2, 3, 2**23 + 1, 2**24, np.inf, np.nan]
+    signs = (1.0, -1.0)
+    pairs = [(s * a, t * b) for a in bases for b in exponents for s in signs for t in signs]
+    pairs += [(a, b) for a in range(-20, 21) for b in range(6)]
+    a, b = np.array(pairs, np.float32).T.copy()
+    expected = np.power(a.astype(np.float64), b.astype(np.float64)).astype(np.float32)
+    found = run(ops.power, a, b, isa=isa)
+    np.testing.assert_array_equal(found, expected)
+    assert np.array_equal(*(np.signbit(x[expected == 0]) for x in (found, expected)))
+
+
 @pytest.mark.parametrize("name", CURVES)
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_bits_do_not_depend_on_the_place_in_a_vector(name, dtype, isa):

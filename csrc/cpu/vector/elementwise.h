@@ -178,6 +178,7 @@ INLINE void map_tile(bundle_function function, int arity, int size, int64_t rows
   X(maximum, uint32, 2, 1, LARGER(a, b))           \
   X(minimum, uint32, 2, 1, SMALLER(a, b))          \
   X(logical_not, int32, 1, 1, a ^ 1)               \
+  X(power, float32, 2, 50, power_float32(a, b))    \
   X(add_add, float32, 3, 2, (a + b) + c)           \
   X(add_multiply, float32, 3, 2, (a + b) * c)      \
   X(multiply_add, float32, 3, 2, (a) * (b) + c)    \
@@ -240,7 +241,6 @@ INLINE void map_tile(bundle_function function, int arity, int size, int64_t rows
   X(fmod, uint64, 2, 60, b ? a % b : 0)                       \
   X(mod, uint64, 2, 60, b ? a % b : 0)                        \
   X(power, uint64, 2, 100, unsigned_power(a, b))              \
-  X(power, float32, 2, 200, powf(a, b))                       \
   X(power, float64, 2, 400, pow(a, b))                        \
   X(exp, float64, 1, 150, exp(a))                             \
   X(expm1, float64, 1, 150, expm1(a))                         \

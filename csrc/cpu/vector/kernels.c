@@ -5,6 +5,7 @@
 #include "scalar_math.h"
 
 #include "vector_math.h"
+#include "power.h"
 
 #include "elementwise.h"
 

@@ -149,6 +149,17 @@ INLINE float64v sqrt_float64(float64v a) { return (float64v){sqrt(a[0]), sqrt(a[
 #define widen_high(v) ((float64v){(v)[2], (v)[3]})
 #endif
 
+/* The reverse of those two. */
+INLINE float32v narrow_halves(float64v low, float64v high) {
+#if VECTOR_BYTES == 64
+  return _mm512_insertf32x8(_mm512_castps256_ps512(_mm512_cvtpd_ps(low)), _mm512_cvtpd_ps(high), 1);
+#elif VECTOR_BYTES == 32
+  return _mm256_set_m128(_mm256_cvtpd_ps(high), _mm256_cvtpd_ps(low));
+#else
+  return (float32v){(float)low[0], (float)low[1], (float)high[0], (float)high[1]};
+#endif
+}
+
 /* LANES float16 values at a time. */
 #if VECTOR_BYTES == 64
 #define load_float16(from) _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i *)(from)))
