@@ -109,3 +109,10 @@ def test_a_bad_list_is_refused_with_its_line(read, tmp_path, capsys, text, messa
 def test_bad_words_are_refused(read, capsys, words):
     assert read(*words, status=1) == []
     assert "opgraph: error" in capsys.readouterr().err
+
+
+def test_a_row_of_totals_is_no_shape(read, tmp_path, capsys):
+    path = tmp_path / "shapes.csv"
+    path.write_text("layer,m,k,n\nsummary,1280,2,320\nout,640,4160,64\nTotal,1920,4162,384\n")
+    assert read(path) == BOTH
+    assert "shapes.csv:4 sums up the other rows" in "".join(capsys.readouterr())

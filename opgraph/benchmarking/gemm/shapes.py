@@ -67,6 +67,7 @@ _TRIPLES = [
 _NAMED = re.compile(r"([a-z]+)\s*[=:]\s*")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}([, '][0-9]{3})+(\.00?)?")
 _COMMENT = re.compile(r"(#(?!n/a|[a-z/0]+[!?])|//).*")  # a spreadsheet's "#REF!" is none
+_SUMMARY = re.compile(r"((grand )?totals?|subtotal|sum):?")
 _PADDING = " \t,;|"
 
 
@@ -108,6 +109,8 @@ def _parse(text: str, order: Order | None, note: Note, place: Callable[[int], st
         content = _COMMENT.sub("", line).rstrip()
         if found := _Header.of(line, content):
             header, unread = found, unread if shapes else []
+        elif header and header.is_summary(content):
+            note(f"{place(number)} sums up the other rows, and was left out")
         elif not re.search(r"\d", content):
             if shapes and re.search(r"\w", content):
                 unread.append(number)
@@ -154,6 +157,9 @@ class _Header(NamedTuple):
                 return cls(delimiter, cells) if content or len(cells) == 3 else None
         words = re.split(r"[\sx*,;]+", text.strip("[]()" + _PADDING))
         return cls(" ", words) if len(words) == 3 and read_order(words) else None
+
+    def is_summary(self, line: str) -> bool:
+        return any(map(_SUMMARY.fullmatch, _cells(line, self.delimiter)[:1]))
 
     def read(self, line: str) -> Iterator[tuple[list[str], list[int]]]:
         names = [cell for cell in self.cells if cell in _NAMES]
