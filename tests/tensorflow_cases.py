@@ -119,6 +119,8 @@ case("Sum", i32([16777216, 1]), 0)
 case("EuclideanNorm", X, [1, 2])
 for op, axis, dtype in itertools.product(("ArgMax", "ArgMin"), (0, -1), SIGNED):
     case(op, whole(4, 9, high=-6), axis, output_type=dtype)
+for op, axis, dtype in itertools.product(("ArgMax", "ArgMin"), (0, 1), FLOATS):
+    case(op, np.array([[np.nan, 1, 2], [np.nan] * 3, [np.nan, 3, -np.inf]], dtype), axis)
 for op, *flags in itertools.product(("Cumsum", "Cumprod"), (False, True), (False, True)):
     case(op, X if flags[0] else whole(2, 3, 4), 1, exclusive=flags[0], reverse=flags[1])
 case("TopKV2", whole(3, 9, high=-5), 4)

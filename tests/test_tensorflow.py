@@ -333,3 +333,10 @@ def test_tensorflow_is_never_imported(tmp_path):
     (tmp_path / "a.pb").write_bytes(small_graph().proto.SerializeToString())
     code = "import opgraph; print(*opgraph.load('a.pb').outputs)"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path) == b"y:0\n"
+
+
+@pytest.mark.parametrize(("op", "expected"), [("ArgMax", [2, 0, 0]), ("ArgMin", [1, 0, 2])])
+def test_the_place_of_an_extreme_passes_over_nan(op, expected):
+    graph = Graph()
+    getattr(graph, op)(graph.fed(np.float32([[np.nan, 1, 2], [np.nan] * 3, [3, np.nan, 1]])), 1)
+    assert graph.run().tolist() == expected

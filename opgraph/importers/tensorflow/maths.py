@@ -170,7 +170,11 @@ def _reduce(node: TensorFlowNode, x: Value, axes: Value, *, keep_dims: bool = Fa
 
 @converts("ArgMax", "ArgMin")
 def _arg_extreme(node: TensorFlowNode, x: Value, axis: Value) -> Value:
-    function = ops.argmax if node.op_type == "ArgMax" else ops.argmin
+    """NaN is passed over, where numpy would pick it."""
+    function, worst = (
+        (ops.argmax, -math.inf) if node.op_type == "ArgMax" else (ops.argmin, math.inf)
+    )
+    x = ops.where(ops.isnan(x), worst, x) if _is_float(x) else x
     return function(x, node.number(axis)).astype(node.types.get("output_type", "int64"))
 
 
