@@ -109,6 +109,7 @@ def test_noise_neither_makes_a_cliff_nor_hides_one(gemm, monkeypatch, steepness)
 def test_a_product_bound_by_latency_has_no_cliff(gemm, monkeypatch):
     model_device(monkeypatch, lambda *shape: 1e6 / math.prod(shape))
     assert "No cliff" in gemm("101x2x130")[1]
+    assert "No cliff" not in gemm("100x2x100")[1]  # none was looked for
 
 
 def shortened(x, bits):
@@ -185,6 +186,22 @@ def test_saved_files_read_back(gemm, tmp_path, dtype):
     assert error["relative"] == pytest.approx(np.linalg.norm(c - a @ b) / np.linalg.norm(a @ b))
     again, _ = gemm("--inputs", *paths[:2], "--expected", paths[2], "--dtype", dtype)
     assert again["results"][0]["expected"]["differing"] == 0
+
+
+def test_saving_over_the_inputs_loses_nothing(gemm, tmp_path):
+    gemm("90x80x70", "--save", tmp_path, "--no-cliffs")
+    paths = sorted(tmp_path.glob("90x80x70-float32/*"))
+    before = [path.read_bytes() for path in paths]
+    gemm("--inputs", *paths[:2], "--expected", paths[2], "--save", tmp_path, "--no-cliffs")
+    assert [path.read_bytes() for path in sorted(paths[0].parent.iterdir())] == before
+
+
+@pytest.mark.parametrize(("fault", "status"), [(0, 0), (0.1, 1)])
+def test_an_expected_output_has_the_rounding_of_its_own_dtype(gemm, saved, fault, status):
+    a, b = noise(8, 154).astype(np.float16), noise(154, 8, seed=1).astype(np.float16)
+    expected = (a.astype(np.float64) @ b + fault).astype(">f2")
+    report, _ = gemm(*saved(a, b, expected), "--dtype", "float16,float32,float64", status=status)
+    assert [bool(r["expected"]["error"]["beyond"]) for r in report["results"]] == [fault > 0] * 3
 
 
 def test_a_shape_that_cannot_fit_takes_no_memory_and_stops_no_other(gemm):

@@ -13,7 +13,7 @@ import attrs
 
 from opgraph import __version__
 from opgraph.benchmarking.checking import rounding_options
-from opgraph.benchmarking.files import new_folder
+from opgraph.benchmarking.files import new_folder, replacing
 from opgraph.benchmarking.request import Request
 from opgraph.runtime.backend import library_path
 from opgraph.runtime.settings import open_with_settings
@@ -77,9 +77,8 @@ class Report:
         }
         # JSON has no NaN or infinity, so they become null.
         plain = json.loads(json.dumps(content, default=str), parse_constant=lambda _: None)
-        draft = self.path.with_suffix(".tmp")
-        draft.write_text(json.dumps(plain, indent=2) + "\n")
-        draft.replace(self.path)
+        with replacing(self.path) as file:
+            file.write(json.dumps(plain, indent=2).encode() + b"\n")
 
 
 def _averages(result: Result) -> Result:

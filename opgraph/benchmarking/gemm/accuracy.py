@@ -17,7 +17,7 @@ import numpy as np
 
 from opgraph import ops
 from opgraph.ir import dtypes
-from opgraph.ir.dtypes import FLOAT64, Array, float_limits
+from opgraph.ir.dtypes import FLOAT64, Array, DType, float_limits
 
 CONFIDENCE = 8
 CHECKPOINTS = 4  # along the inner dimension, where the partial sums are looked at
@@ -42,7 +42,7 @@ def scratch_bytes(inner: int, columns: int) -> int:
 
 
 def errors_of(results: Sequence[Array], a: Array, b: Array) -> list[Error]:
-    """Each result's error as the product of `a` and `b`, over all of its elements."""
+    """Each result's error as the product of `a` and `b`. The results' one dtype sets the bound."""
     wide = b.astype(FLOAT64)
     sizes = np.abs(wide)
     step = max(1, BLOCK_ELEMENTS // max(b.shape))
@@ -51,7 +51,7 @@ def errors_of(results: Sequence[Array], a: Array, b: Array) -> list[Error]:
         for start in range(0, len(a), step):
             rows = a[start : start + step]
             if dtypes.is_float(a.dtype):
-                exact, bound = _float_product(rows, wide, sizes)
+                exact, bound = _float_product(rows, wide, sizes, results[0].dtype)
             else:
                 exact, bound = _integer_product(rows, b, wide, sizes), np.zeros(())
             norm = np.square(exact[np.isfinite(exact)], dtype=FLOAT64).sum()
@@ -78,9 +78,9 @@ def count_differences(found: Array, expected: Array) -> tuple[int, float]:
     return count, largest
 
 
-def _float_product(a: Array, b: Array, b_sizes: Array) -> tuple[Array, Array]:
+def _float_product(a: Array, b: Array, b_sizes: Array, dtype: DType) -> tuple[Array, Array]:
     """The product in float64, and how far rounding could take each element from it."""
-    own, summed = float_limits(a.dtype), float_limits(dtypes.accumulator_of(a.dtype))
+    own, summed = float_limits(dtype), float_limits(dtypes.accumulator_of(dtype))
     a, inner = a.astype(FLOAT64), len(b)
     exact, partial = np.zeros((2, len(a), b.shape[1]))
     for start, end in pairwise(inner * n // CHECKPOINTS for n in range(CHECKPOINTS + 1)):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from opgraph.benchmarking.files import replacing
 from opgraph.benchmarking.gemm.shapes import Shape
 from opgraph.errors import ArgumentError, DTypeError, ShapeError
 from opgraph.ir import dtypes
@@ -57,9 +58,17 @@ def dtype_of(a: Array, b: Array) -> str:
     return a.dtype.name
 
 
+def as_expected(output: Array, dtype: DType) -> Array:
+    """A narrower float stays as it is, since its own rounding is no fault."""
+    is_narrower = output.dtype.kind == "f" and output.itemsize < dtype.itemsize
+    is_kept = is_narrower and dtypes.is_float(dtype)
+    return dtypes.convert(output, dtypes.as_dtype(output.dtype.name) if is_kept else dtype)
+
+
 def save_matrices(folder: Path, matrices: Mapping[str, Array]) -> None:
     """.npy has no bfloat16, so that is written as float32, which holds it exactly."""
     folder.mkdir(parents=True, exist_ok=True)
     for name, matrix in matrices.items():
         is_native = matrix.dtype.name != "bfloat16"
-        np.save(folder / f"{name}.npy", matrix if is_native else matrix.astype(np.float32))
+        with replacing(folder / f"{name}.npy") as file:  # it may be where `matrix` is mapped from
+            np.save(file, matrix if is_native else matrix.astype(np.float32))

@@ -10,7 +10,9 @@ import attrs
 
 from opgraph import __version__
 from opgraph.benchmarking.gemm.accuracy import Error
+from opgraph.benchmarking.gemm.cliffs import neighbours
 from opgraph.benchmarking.gemm.sweep import Row, Sweep
+from opgraph.benchmarking.summary import figure
 from opgraph.benchmarking.timing import summarize
 from opgraph.ir import dtypes
 from opgraph.pictures.text import format_bytes, printable, table
@@ -59,6 +61,7 @@ def as_json(sweep: Sweep, cases: int) -> str:
 
 def as_text(sweep: Sweep) -> str:
     measured = [row for row in sweep.rows if row.error]
+    has_neighbours = any(neighbours(row.shape) for row in measured)
     heading = [f"Matrix products on {sweep.subjects[0].device.name}"]
     heading += [
         f"  peak in {dtype}, mode {mode}: {peak / 1e9:,.1f} GFLOP/s"
@@ -84,7 +87,7 @@ def as_text(sweep: Sweep) -> str:
         ]
         if lines:
             blocks.append("\n".join([title, *lines]))
-        elif describe is _cliffs and sweep.probes_cliffs and measured:
+        elif describe is _cliffs and sweep.probes_cliffs and has_neighbours:
             blocks.append("No cliff was found.")
     return "\n\n".join(blocks)
 
@@ -133,7 +136,7 @@ def _cells(record: dict[str, Any]) -> list[object]:
     error = record["error"]
     return [
         *(record[title] for title in _TITLES[:5]),
-        f"{record['time_ms']['p50']:,.3f}",
+        figure(record["time_ms"]["p50"]),
         f"{record['gflops']:,.1f}",
         f"{record['roofline_share']:.0%}",
         record["bound_by"],

@@ -68,6 +68,7 @@ _NAMED = re.compile(r"([a-z]+)\s*[=:]\s*")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}([, '][0-9]{3})+(\.00?)?")
 _COMMENT = re.compile(r"(#(?!n/a|[a-z/0]+[!?])|//).*")  # a spreadsheet's "#REF!" is none
 _SUMMARY = re.compile(r"((grand )?totals?|subtotal|sum):?")
+_BULLET = re.compile(r"^\s*([-*\u2022]|\d+[.)])\s+")
 _PADDING = " \t,;|"
 
 
@@ -106,7 +107,7 @@ def _parse(text: str, order: Order | None, note: Note, place: Callable[[int], st
     header: _Header | None = None
     unread: list[int] = []
     for number, line in enumerate(lines, 1):
-        content = _COMMENT.sub("", line).rstrip()
+        content = _BULLET.sub("", _COMMENT.sub("", line)).rstrip()
         if found := _Header.of(line, content):
             header, unread = found, unread if shapes else []
         elif header and header.is_summary(content):

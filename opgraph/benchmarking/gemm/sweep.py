@@ -65,9 +65,10 @@ class Sweep:
         with _recording(rows):
             self.subjects[0].require_room(*self._bytes_needed(shape, dtype))
             if self.given:
-                a, b, *expected = (dtypes.convert(matrix, dtype) for matrix in self.given)
+                a, b = (dtypes.convert(matrix, dtype) for matrix in self.given[:2])
             else:
-                a, b, *expected = arrays.random_operands(shape, dtype, self.seed)
+                a, b = arrays.random_operands(shape, dtype, self.seed)
+            expected = [arrays.as_expected(output, dtype) for output in self.given[2:]]
             results: list[tuple[Row, Array]] = []
             for subject, row in zip(self.subjects, rows, strict=True):
                 with _recording([row]):
@@ -118,11 +119,12 @@ class Sweep:
     def _judge(
         self, results: list[tuple[Row, Array]], a: Array, b: Array, expected: list[Array]
     ) -> None:
-        errors = accuracy.errors_of([*(result for _, result in results), *expected], a, b)
-        for (row, result), error in zip(results, errors, strict=False):
+        errors = accuracy.errors_of([result for _, result in results], a, b)
+        expected_errors = accuracy.errors_of(expected, a, b) if expected else []
+        for (row, result), error in zip(results, errors, strict=True):
             row.error = error
             if expected:
-                row.expected_error = errors[-1]
+                row.expected_error = expected_errors[0]
                 row.differences = accuracy.count_differences(result, expected[0])
         if self.save_to:
             named = {f"output-{row.mode}": result for row, result in results}
