@@ -154,6 +154,8 @@ def test_strict_takes_every_boolean_word(bench, words, status):
         ("model.onnx --repeat 0", "1 or more for --repeat"),
         ("model.onnx --device /device:TPU:0", "installed backend .* found 'tpu'"),
         ("model.onnx --option speed=9", "speed"),
+        ("model.onnx --option name=x", "found ..name"),
+        ("model.onnx --option threads=1 --threads 2", "found ..threads"),
         ("model.onnx --option fallback=x", "options of the backend"),
         ("model.onnx --feeds model.onnx", "expected an .npz file"),
     ],
@@ -209,6 +211,8 @@ def test_variables_come_from_the_seed_and_it_says_so(bench):
     "spec, frozen, flags",
     [
         ("a/meta_graph_7.spec", "a/frozen_graph_7.pb", []),
+        ("a/META_7.SPEC", "a/frozen_graph_7.pb", []),
+        ("a/META_8.SPEC", "other.pb", ["--pb", "other.pb"]),
         ("a/ranker.spec", "a/frozen_graph_ranker.pb", []),
         ("a/meta_graph_7.spec", "frozen_out/meta_graph_7/frozen_graph_7.pb", []),
         ("a/meta_graph_8.spec", "other.pb", ["--pb", "other.pb"]),
@@ -245,6 +249,13 @@ def test_broken_files_do_not_stop_the_others(bench):
     for text in (ran.results[3]["error_core"], ran.out):
         assert "Foo" in text and "Bar" in text
     assert ran.err == "opgraph: error: 2 of 6 run(s) failed\n"
+
+
+def test_a_folder_is_searched_in_any_case_and_without_the_metadata_of_macos(bench):
+    write_spec("all/A.SPEC"), write_onnx(name="all/b.Onnx")
+    Path("all/._A.spec").write_bytes(b"\0\5\x16\7")
+    ran = bench("--spec_dir", "all", "--bs", 1, "--option", "threads=1")
+    assert [Path(result["spec_path"]).name for result in ran.results] == ["A.SPEC", "b.Onnx"]
 
 
 def test_even_an_unforeseen_error_is_only_one_result(bench, monkeypatch):

@@ -8,6 +8,7 @@ import pytest
 import bench_support
 from bench_support import write_onnx, write_spec
 from support import assert_same, noise
+from tensorflow_graphs import Graph
 
 bench = bench_support.bench
 
@@ -145,7 +146,17 @@ def test_an_input_that_decides_the_graph_must_be_given(bench):
 
 def test_an_input_of_unknown_rank_takes_its_shape_from_the_file(bench):
     write_onnx("(float[] x) => (float[] y) { y = Relu(x) }")
-    assert "give it in --feeds" in bench("model.onnx", status=1).out
+    assert "expected 'x' in --feeds" in bench("model.onnx", status=1).out
     np.savez("feeds.npz", x=noise(2, 3, dtype=np.float64))
     ran = bench("model.onnx", "--feeds", "feeds.npz", "--check")
     assert_same(ran.runs[0].outputs["y"], np.maximum(noise(2, 3), 0))
+
+
+def test_a_tensorflow_input_of_unknown_rank_may_have_its_nodes_name(bench):
+    graph = Graph()
+    graph.Neg(graph.Placeholder(dtype=np.float32, shape=None, name="x"), name="y")
+    Path("open.pb").write_bytes(graph.proto.SerializeToString())
+    np.savez("feeds.npz", x=noise(2, 3))
+    assert_same(bench("open.pb", "--feeds", "feeds.npz").runs[0].outputs["y:0"], -noise(2, 3))
+    np.savez("feeds.npz", z=noise(2, 3))
+    assert "among 'x:0', found 'z'" in bench("open.pb", "--feeds", "feeds.npz", status=1).out

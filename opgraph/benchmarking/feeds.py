@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -40,8 +40,10 @@ class Feeder:
     A named size is the batch if it comes first in an input's shape and the user gave it no value.
     """
 
-    def __init__(self, inputs: Mapping[str, TensorDesc], request: Request, is_open: bool) -> None:
-        """With `is_open`, the model may have more inputs, whose rank it does not declare."""
+    def __init__(
+        self, inputs: Mapping[str, TensorDesc], unranked: Sequence[str], request: Request
+    ) -> None:
+        """`unranked` are further inputs, which only the user's arrays can give a shape."""
         self._inputs, self._request = dict(inputs), request
         known = dims.symbols_of(dim for desc in inputs.values() for dim in desc.shape)
         if unknown := request.sizes.keys() - known:
@@ -50,16 +52,20 @@ class Feeder:
         self._batch_names = leading - request.sizes.keys()
         self._named: dict[str, int] = dict(request.sizes)
         self._given: dict[str, Array] = {}
+        names = [*inputs, *unranked]
         for key, array in request.feeds.items():
-            name = f"{key}:0" if f"{key}:0" in inputs else key
+            name = f"{key}:0" if f"{key}:0" in names else key
             if name in inputs:
                 with Blame(Origin(name, "input", "--feeds")):
                     self._given[name] = self._accept(inputs[name], array)
-            elif is_open:
+            elif name in unranked:
                 self._given[name], self._inputs[name] = array, TensorDesc.of(array)
             else:
-                names = shorten(", ".join(map(repr, inputs)), 200)
-                raise ArgumentError(f"expected feeds among {names}, found {key!r}")
+                raise ArgumentError(f"expected feeds among {_listed(names)}, found {key!r}")
+        if missing := [name for name in unranked if name not in self._given]:
+            raise ArgumentError(
+                f"expected {_listed(missing)} in --feeds, as the file gives no shape to draw from"
+            )
         rows = [self._named[name] for name in sorted(self._batch_names) if name in self._named]
         self.batches = request.batches or rows[:1] or [DEFAULT_BATCH]
         self._named = dict.fromkeys(sorted(known), request.unknown_size) | self._named
@@ -132,6 +138,10 @@ class Feeder:
         if 0 in array.shape[:1]:
             raise ShapeError("expected an array with a row, found none")
         return np.asarray(dtypes.convert(array, desc.dtype), order="C")
+
+
+def _listed(names: Sequence[str]) -> str:
+    return shorten(", ".join(map(repr, names)), 200)
 
 
 def _draw(generator: np.random.Generator, desc: TensorDesc, limit: int | None) -> Array:

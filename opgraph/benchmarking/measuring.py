@@ -56,7 +56,8 @@ class _Session:
     def run(self) -> None:
         path, request, subject = self.path, self.request, None
         weights = request.weights or matching_weights(path)
-        common: Result = {"spec_path": path, "pb_path": path if path.suffix == ".pb" else weights}
+        frozen = path if path.suffix.lower() == ".pb" else weights
+        common: Result = {"spec_path": path, "pb_path": frozen}
         self.progress(0, 1, f"{path.name}: loading")
         with self._recording(dict(common), LOADING, if_ok=False):
             subject = Subject(path, weights, request)

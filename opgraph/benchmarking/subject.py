@@ -47,7 +47,7 @@ class Subject:
         read = functools.partial(load, inputs=request.inputs, outputs=request.outputs)
         model, self.load_ms = timed(lambda: read(path, seed=seed, weights=weights))
         self.file = model.file
-        self.feeder = Feeder(model.inputs, request, is_open=not model.is_decided)
+        self.feeder = Feeder(model.inputs, model.unranked_inputs, request)
         self._current: LoadedModel | Compiled = model
 
     def compiled_for(self, batch: int) -> Compiled:

@@ -90,7 +90,7 @@ def _facts(result: Result) -> Iterator[str]:
     if masks := result.get("masks"):
         yield f"all ones: {_listed(masks)}"
     if not result.get("is_batched", True):
-        yield "no input has an open first dimension, so the batch size changes nothing"
+        yield "the file or the flags fix every first dimension, so the batch size changes nothing"
     if moved := result.get("moved_nodes"):
         yield f"{len(moved)} node(s) moved to the CPU, with {result['host_copies']} copies a run:"
         yield from (f"  {each['node']}: {each['reason']}" for each in moved)

@@ -9,7 +9,7 @@ import re
 from pathlib import Path
 
 from opgraph.benchmarking.feeds import read_feeds
-from opgraph.benchmarking.files import find_models
+from opgraph.benchmarking.files import find_models, is_spec
 from opgraph.benchmarking.measuring import give_memory_back, measure_file
 from opgraph.benchmarking.memory import host_use
 from opgraph.benchmarking.plot import latency_svg
@@ -34,7 +34,7 @@ _SWITCHES = {
     "--musa_optimizer": (True, "optimise the graph, on any device"),
 }
 _ALL_BATCHES = [1 << power for power in range(13)]
-_OWN_KEYWORDS = {"backend", "threads", "optimize", "fallback", "skip", "keep", "verify", "memory"}
+_OWN_KEYWORDS = {"backend", "optimize", "fallback", "skip", "keep", "verify", "memory"}
 _QUIET = logging.NullHandler()
 
 
@@ -129,7 +129,7 @@ def _models(options: argparse.Namespace) -> list[Path]:
     if len(given) != 1:
         raise ArgumentError(f"expected one of MODEL, --spec and --spec_dir, found {len(given)}")
     paths = find_models(given[0])
-    if options.pb and (given[0].is_dir() or given[0].suffix != ".spec"):
+    if options.pb and not is_spec(given[0]):
         raise ArgumentError(f"expected --pb only with one .spec file, found it with {given[0]}")
     if options.pb and not options.pb.is_file():
         raise ArgumentError(f"expected a file for --pb, found none at {options.pb}")
@@ -141,13 +141,14 @@ def _request(options: argparse.Namespace) -> Request:
         if (value := getattr(options, flag)) is not None and value < least:
             raise ArgumentError(f"expected {least} or more for --{flag}, found {value}")
     iterations, repeats = (20, 5) if options.all or options.single else (10, 1)
+    reserved = _OWN_KEYWORDS if options.threads is None else {*_OWN_KEYWORDS, "threads"}
     return Request(
         device=_device_name(options.device),
         options={
             "threads": options.threads,
             "optimize": options.musa_optimizer,
             "fallback": "cpu" if options.allow_soft_placement else None,
-            **backend_options(options, _OWN_KEYWORDS),
+            **backend_options(options, reserved),
         },
         weights=options.pb and options.pb.absolute(),
         inputs=options.input,

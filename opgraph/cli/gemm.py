@@ -67,7 +67,7 @@ def run(options: argparse.Namespace) -> int:
     chosen = [arrays.shape_of(*given)] if given else _read_shapes(options)
     names = options.dtype or [arrays.dtype_of(*given[:2]) if given else "float32"]
     cases = list(dict.fromkeys(itertools.product(map(dtypes.as_dtype, names), chosen)))
-    settings = backend_options(options, {"name", "fallback"})
+    settings = backend_options(options, {"fallback"})
     subjects = open_subjects(options.backend, options.mode, settings)
     sweep = Sweep(
         subjects, options.seconds, options.seed, given, options.save, not options.no_cliffs

@@ -132,6 +132,11 @@ class LoadedModel(Model):
         return self._source.declared_inputs if self._undecided else super().inputs
 
     @property
+    def unranked_inputs(self) -> list[str]:
+        """Those that `inputs` lacks, since the file does not give their rank."""
+        return [name for name in self._source.inputs if name not in self.inputs]
+
+    @property
     def outputs(self) -> Mapping[str, TensorDesc]:
         return self._source.declared_outputs if self._undecided else super().outputs
 

@@ -179,7 +179,7 @@ def _complete(device: Device, name: str, kernel: Any) -> Any:
     return kernel
 
 
-def open_device(name: str, **options: Any) -> Device:
+def open_device(name: str, /, **options: Any) -> Device:
     """The device called "backend" or "backend:index". An option that is None is not given."""
     parts = re.fullmatch(r"([\w.-]+)(?::(\d{1,9}))?", name) if isinstance(name, str) else None
     if parts is None:
