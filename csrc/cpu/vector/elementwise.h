@@ -97,10 +97,12 @@ INLINE void map_tile(bundle_function function, int arity, int size, int64_t rows
   }                                                                                      \
   DEFINE_TILE_FUNCTION(name, T, arity)
 
+/* A function's operands lie UNROLL vectors apart. */
 #define DEFINE_MATH(name, T, arity, cost)                                      \
   INLINE void name##_##T##_bundle(bits *y, bits x[MAX_ARITY][UNROLL], int n) { \
-    T##v in[UNROLL], out[UNROLL];                                              \
-    UNROLLED(u, n) in[u] = (T##v)x[0][u];                                      \
+    T##v in[arity * UNROLL], out[UNROLL];                                      \
+    UNROLLED(k, arity)                                                         \
+      UNROLLED(u, n) in[k * UNROLL + u] = (T##v)x[k][u];                       \
     name##_##T(out, in, n);                                                    \
     UNROLLED(u, n) y[u] = (bits)out[u];                                        \
   }                                                                            \
@@ -178,7 +180,6 @@ INLINE void map_tile(bundle_function function, int arity, int size, int64_t rows
   X(maximum, uint32, 2, 1, LARGER(a, b))           \
   X(minimum, uint32, 2, 1, SMALLER(a, b))          \
   X(logical_not, int32, 1, 1, a ^ 1)               \
-  X(power, float32, 2, 50, power_float32(a, b))    \
   X(add_add, float32, 3, 2, (a + b) + c)           \
   X(add_multiply, float32, 3, 2, (a + b) * c)      \
   X(multiply_add, float32, 3, 2, (a) * (b) + c)    \
@@ -190,6 +191,7 @@ INLINE void map_tile(bundle_function function, int arity, int size, int64_t rows
   X(expm1, float32, 1, 11)   \
   X(log1p, float32, 1, 13)   \
   X(log, float32, 1, 10)     \
+  X(power, float32, 2, 50)   \
   X(tanh, float32, 1, 14)    \
   X(sigmoid, float32, 1, 11) \
   X(silu, float32, 1, 12)    \
