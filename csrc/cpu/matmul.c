@@ -30,6 +30,9 @@ enum {
   /* Fetching a column of b costs as much as multiplying it by so many rows; and so for a. */
   B_COST = 12,
   A_COST = 8,
+  /* In products, for each piece that a row of the result is cut into. The hardware prefetches past
+   * a piece's end, and so takes lines from the thread that is writing the next. */
+  CUT_COST = 512,
   COPIED_ROWS = 8,     /* of b at a time, which the hardware can follow as streams */
   PREFETCHED_ROWS = 4, /* of the next block of b, beside one band */
 };
@@ -68,7 +71,8 @@ static void prepare_a(const matmul_kernel *self, tile_view a, char *scratch, pro
   block->a = scratch + self->a_scratch;
   block->a_row = block->depth * self->size;
   const tile_view *views[] = {&(tile_view){(char *)block->a, block->a_row, self->size}, &a};
-  self->load_a(block->rows, block->depth, views);
+  if (a.row == block->depth * a.column) self->load_a(1, block->rows * block->depth, views);
+  else self->load_a(block->rows, block->depth, views);
 }
 
 static void prepare_b(const matmul_kernel *self, char *b, int64_t start, int64_t column,
@@ -265,7 +269,9 @@ static void choose_small_blocks(matmul_kernel *self) {
 
 /* Roughly when the last thread finishes. Part of a task is lost, as threads never keep in step. */
 static double finishing_time(const matmul_kernel *self) {
-  const double task = (double)(self->block_rows + B_COST) * (double)(self->block_columns + A_COST);
+  const int64_t columns = smaller(self->block_columns, nest_columns(&self->loops));
+  const int64_t row = columns + A_COST + CUT_COST / larger(1, self->depth);
+  const double task = (double)(self->block_rows + B_COST) * (double)row;
   return task * ((double)divide_up(self->tasks, self->threads) + (self->threads > 1 ? 0.05 : 0));
 }
 
