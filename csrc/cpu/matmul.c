@@ -26,10 +26,9 @@ enum {
   TALL_BLOCK_ROWS = 2048,
   TALL_ROW_BYTES = 8192,
   TALL_B_BYTES = 256 << 10,
-  TALL_B_PANELS = 8, /* at the least: processors with wider panels have a larger L2 */
-  /* Fetching a column of b costs as much as multiplying it by so many rows; and so for a. */
+  TALL_B_PANELS = 10, /* at the least: processors with wider panels have a larger L2 */
+  /* Fetching a column of b costs as much as multiplying it by so many rows. */
   B_COST = 12,
-  A_COST = 8,
   /* In products, for each piece that a row of the result is cut into. The hardware prefetches past
    * a piece's end, and so takes lines from the thread that is writing the next. */
   CUT_COST = 512,
@@ -270,7 +269,8 @@ static void choose_small_blocks(matmul_kernel *self) {
 /* Roughly when the last thread finishes. Part of a task is lost, as threads never keep in step. */
 static double finishing_time(const matmul_kernel *self) {
   const int64_t columns = smaller(self->block_columns, nest_columns(&self->loops));
-  const int64_t row = columns + A_COST + CUT_COST / larger(1, self->depth);
+  const int64_t a_cost = self->panel_columns / 2; /* in columns, of fetching a row of a */
+  const int64_t row = columns + a_cost + CUT_COST / larger(1, self->depth);
   const double task = (double)(self->block_rows + B_COST) * (double)row;
   return task * ((double)divide_up(self->tasks, self->threads) + (self->threads > 1 ? 0.05 : 0));
 }
