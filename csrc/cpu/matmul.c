@@ -144,20 +144,19 @@ static prefetch_run *list_rows(prefetch_run *runs, tile_view view, int64_t from,
   return runs;
 }
 
-/* What to prefetch beside a band: the next strip of a and of the sums, and in the block's last
- * bands the next block of b, which starts at `b`. */
+/* What to prefetch beside a band: in the block's last bands the next block of b, which starts at
+ * `b`, then the next strip of a and of the sums. A band of few tiles gets only to the first. */
 static prefetch_run *list_upcoming(const matmul_kernel *self, const product_block *band,
                                    int64_t rows_left, tile_view a, tile_view b, int64_t b_rows,
                                    prefetch_run *runs) {
-  const int64_t below = smaller(rows_left, band->rows + STRIP_ROWS);
-  runs = list_rows(runs, a, band->rows, below, band->depth, self->a_size);
-  if (self->keeps_sums) {
-    const tile_view sums = {band->c, band->c_row, self->size};
-    runs = list_rows(runs, sums, band->rows, below, band->columns, self->size);
-  }
   const int64_t first = (rows_left - 1) / STRIP_ROWS * PREFETCHED_ROWS;
   const int64_t last = smaller(b_rows, first + PREFETCHED_ROWS);
-  return list_rows(runs, b, first, last, band->columns, self->b_size);
+  runs = list_rows(runs, b, first, last, band->columns, self->b_size);
+  const int64_t below = smaller(rows_left, band->rows + STRIP_ROWS);
+  runs = list_rows(runs, a, band->rows, below, band->depth, self->a_size);
+  if (!self->keeps_sums) return runs;
+  const tile_view sums = {band->c, band->c_row, self->size};
+  return list_rows(runs, sums, band->rows, below, band->columns, self->size);
 }
 
 static void run_matmul_task(const void *argument, int64_t task, int thread) {
