@@ -19,7 +19,8 @@ import scipy.stats
 import bench_support
 import opgraph as og
 from bench_support import DENSE, OUTER, read_json, write_frozen, write_onnx, write_spec
-from opgraph.benchmarking import memory, report, subject, timing
+from opgraph.benchmarking import report, subject, timing
+from opgraph.runtime import host_memory
 from opgraph.runtime.backend import backend_class, library_path
 from opgraph.runtime.program import Program
 from support import assert_close
@@ -319,7 +320,7 @@ def test_a_model_is_given_back_before_the_next_is_loaded(bench, monkeypatch):
 
 
 def fake_system(monkeypatch, files):
-    monkeypatch.setattr(memory, "ROOT", Path("system"))
+    monkeypatch.setattr(host_memory, "ROOT", Path("system"))
     roomy = {"proc/meminfo": "MemAvailable: 99999999 kB", "proc/self/cgroup": "0::/"}
     for name, text in (roomy | files).items():
         Path("system", name).parent.mkdir(parents=True, exist_ok=True)

@@ -368,7 +368,7 @@ def test_declining_everything_does_not_pass(breaker):
 
 
 def test_a_declined_copy_does_not_pass_by_running_on_the_host(breaker):
-    breaker.decline(lambda op: type(op) is ops.Copy)
+    breaker.decline(lambda op: type(op) in (ops.Copy, ops.CopyRows))
     assert {r.status for r in check_backend("cpu", only="views/float32").results} == {"declined"}
 
 

@@ -212,7 +212,7 @@ def test_an_exhausted_pool_names_the_node_and_recovers():
 @pytest.mark.parametrize(
     "options, says",
     [
-        ({"backend": "tpu"}, r"\(cpu.*'tpu'"),
+        ({"backend": "tpu"}, r"\(.*cpu.*'tpu'"),
         ({"backend": "cpu:1"}, "device 0"),
         ({"backend": 0}, "'ascend:1'"),
         ({"threads": 0}, "threads"),

@@ -172,6 +172,12 @@ def test_a_spec_is_filled_from_a_seed_only_when_asked(tmp_path):
         assert np.array_equal(alone, w) == (seed == 1)
 
 
+def test_variables_that_fit_only_one_by_one_are_refused(monkeypatch):
+    monkeypatch.setattr("opgraph.importers.tensorflow.variables.available_host_bytes", lambda: 9000)
+    with pytest.raises(og.OutOfMemoryError, match="room for 10,000 bytes of variables, found 9,0"):
+        og.load(spec_with_variables(), seed=1)
+
+
 def test_a_frozen_graph_supplies_a_specs_weights():
     frozen, w, b, x = Graph(), noise(4, 500), noise(500), noise(3, 5)
     frozen.constant(w, "w")

@@ -24,6 +24,7 @@ from opgraph.benchmarking.timing import summarize, timed
 from opgraph.errors import OpGraphError, VerificationError
 from opgraph.ir.dtypes import Array
 from opgraph.runtime.device import open_device
+from opgraph.runtime.host_memory import host_use
 from opgraph.runtime.memory import memory_for
 from opgraph.runtime.plan import Plan
 
@@ -128,7 +129,7 @@ class _Session:
         program, average = compiled.program, result["timing_ms"]["average"]
         result["samples_per_second"] = result["samples_per_run"] * 1e3 / average
         result["memory"] = {
-            **memory.host_use(),
+            **host_use(),
             "pool_bytes": program.memory.stats().used,
             "weight_bytes": program.weight_bytes,
             "arena_bytes": plan.arena_bytes,

@@ -11,7 +11,6 @@ from pathlib import Path
 from opgraph.benchmarking.feeds import read_feeds
 from opgraph.benchmarking.files import find_models, is_spec
 from opgraph.benchmarking.measuring import give_memory_back, measure_file
-from opgraph.benchmarking.memory import host_use
 from opgraph.benchmarking.plot import latency_svg
 from opgraph.benchmarking.report import Report
 from opgraph.benchmarking.request import DEFAULT_BATCH, Request
@@ -22,6 +21,7 @@ from opgraph.errors import ArgumentError, OpGraphError
 from opgraph.pictures.text import format_bytes, printable
 from opgraph.runtime import program
 from opgraph.runtime.backend import library_variable
+from opgraph.runtime.host_memory import host_use
 
 _BOOLEANS = {
     **dict.fromkeys(("1", "true", "t", "yes", "y", "on"), True),

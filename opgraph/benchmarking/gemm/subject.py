@@ -8,7 +8,6 @@ from time import perf_counter
 from typing import Any
 
 from opgraph import ops
-from opgraph.benchmarking.memory import available_host_bytes
 from opgraph.errors import ArgumentError, OutOfMemoryError
 from opgraph.ir.desc import TensorDesc
 from opgraph.ir.dtypes import Array, DType
@@ -16,6 +15,7 @@ from opgraph.model import Model
 from opgraph.pictures.text import format_bytes
 from opgraph.runtime.bound import BoundProgram
 from opgraph.runtime.device import open_device
+from opgraph.runtime.host_memory import available_host_bytes
 from opgraph.runtime.memory import memory_for
 from opgraph.runtime.program import Program
 from opgraph.runtime.settings import open_with_settings

@@ -9,13 +9,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from opgraph.errors import ModelFileError
+from opgraph.errors import ModelFileError, OutOfMemoryError
 from opgraph.importers.files import blaming, freeze
 from opgraph.importers.tensorflow.files import array_of, full_desc
 from opgraph.importers.tensorflow.graph import Graph, GraphNode, TensorName
 from opgraph.ir import dtypes
 from opgraph.ir.desc import TensorDesc
+from opgraph.ir.dims import Bindings
 from opgraph.ir.dtypes import Array
+from opgraph.runtime.host_memory import available_host_bytes
 
 VARIABLES = ("VariableV2", "VarHandleOp")
 
@@ -53,6 +55,11 @@ def random_values(
         raise ModelFileError(
             f"{label} holds no values for its {len(descs)} variable(s), such as "
             f"{next(iter(descs))!r}; pass a frozen graph as weights=, or seed= for random values"
+        )
+    needed = sum(Bindings({}).number(desc.nbytes) for desc in descs.values())
+    if needed > (room := available_host_bytes()):
+        raise OutOfMemoryError(
+            f"{label}: expected room for {needed:,} bytes of variables, found {room:,} available"
         )
     with blaming(label), ThreadPoolExecutor() as pool:
         arrays = pool.map(functools.partial(random_value, seed), descs, descs.values())
