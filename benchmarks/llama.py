@@ -4,9 +4,7 @@ llama.cpp runs with and without its flash attention, and the faster counts.
 """
 
 import argparse
-import math
 import os
-import subprocess
 import sys
 import tempfile
 from functools import partial
@@ -20,7 +18,6 @@ import llama_chat
 import llama_cpp_peer
 from limits import Limits
 from llama_checkpoint import DEFAULT_MODEL, Checkpoint
-from opgraph.runtime.host_memory import host_use
 from rounds import Contestant, Task, speed_up, take_turns
 
 PEER_FORMATS = {"default": "BF16", "bfloat16": "BF16", "int8": "Q8_0"}
@@ -90,7 +87,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=0.5, help="for each engine in a round")
     options = parser.parse_args()
     print(f"llama.cpp was built with {llama_cpp_peer.features()}\n")
-    print("| Precision | Phase | opgraph, tokens/s | llama.cpp | Speed-up | Quartiles | Weights read |")
+    print("| Precision | Phase | Tokens/s | llama.cpp | Speed-up | Quartiles | Weights read |")
     print("|---" * 7 + "|")
     with tempfile.TemporaryDirectory() as folder:
         limits = Limits(Path(folder), options.threads)

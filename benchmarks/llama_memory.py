@@ -25,7 +25,7 @@ def main() -> None:
     status = subprocess.check_output([sys.executable, "-c", "print(*open('/proc/self/status'))"])
     bare = int(re.findall(rb"VmRSS:\s*(\d+)", status)[0]) << 10
     sizes = (program.weight_bytes, cache, bare, resident, peak)
-    print("| Precision | Weights, MB | Cache | Bare interpreter | Resident | Peak | Rest / weights |")
+    print("| Precision | Weights, MB | Cache | Interpreter | Resident | Peak | Rest / weights |")
     print("|---" * 7 + "|")
     cells = " | ".join(f"{size / 1e6:.0f}" for size in sizes)
     print(f"| {program.precision} | {cells} | {(resident - cache - bare) / sizes[0]:.2f} |")

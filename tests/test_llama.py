@@ -103,7 +103,9 @@ def test_a_config_as_editors_save_it(tmp_path, encoding):
 
 def test_the_chat_template():
     checkpoint = Checkpoint()
-    from_transformers = "1 9690 198 2683 359 253 5356 5646 11173 3365 3511 308 34519 28 7018 411 407 19712 8182 2 198 1 4093 198 26843 42222 216 33 1232 216 33 4029 109 2 198 1 520 9531 198"
+    from_transformers = """1 9690 198 2683 359 253 5356 5646 11173 3365 3511 308 34519 28 7018
+    411 407 19712 8182 2 198 1 4093 198 26843 42222 216 33 1232 216 33
+    4029 109 2 198 1 520 9531 198"""
     expected = list(map(int, from_transformers.split()))
     assert checkpoint.encode_chat("Hi {{ 1 + 1 }}", 8) == expected
     with pytest.raises(og.ArgumentError, match="within the model's 8192 tokens"):
