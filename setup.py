@@ -92,6 +92,7 @@ class BuildNative(build_ext):
             ["csrc/cpu/vector/kernels.c"],
             output_dir=str(Path(self.build_temp, isa)),
             macros=[("OG_ISA", isa)],
+            include_dirs=CPU_KERNELS.include_dirs,
             extra_postargs=CPU_KERNELS.extra_compile_args + ISA_FLAGS[isa],
         )
         return str(built)

@@ -10,7 +10,7 @@ from typing import Any
 
 import opgraph as og
 from opgraph import ops
-from opgraph_cpu import columns, grouped, matmul
+from opgraph_cpu import attention, columns, grouped, matmul
 from opgraph_cpu.assembler import Assembler, has_function
 from opgraph_cpu.cores import usable_cores
 
@@ -52,6 +52,8 @@ class CpuBackend(og.Backend):
             return grouped.declines(*inputs)
         if type(operation) is ops.Draw:
             return None if inputs[0].dtype.name == "float32" else "it draws only from float32"
+        if type(operation) is ops.Attention:
+            return attention.declines(inputs[0])
         if isinstance(operation, ops.Reduction) and not operation.is_row_wise(inputs[0].rank):
             return "it reduces only the last axis"
         if isinstance(operation, ops.Scatter) and operation.combine != "replace":
@@ -69,6 +71,8 @@ class CpuBackend(og.Backend):
         return self.declines(operation, inputs) is None
 
     def takes_layout(self, operation: ops.Operation, position: int, layout: og.Layout) -> bool:
+        if isinstance(operation, ops.Attention):
+            return attention.takes_layout(operation, position, layout)
         return not isinstance(operation, ops.GatherColumns)
 
     def lower(
@@ -82,6 +86,8 @@ class CpuBackend(og.Backend):
             return grouped.lower(inputs, self.properties)
         if isinstance(operation, ops.Draw):
             return og.KernelCall("draw")
+        if isinstance(operation, ops.Attention):
+            return attention.lower(operation)
         if isinstance(operation, ops.CopyRows):
             return og.KernelCall("copy_rows")
         if isinstance(operation, ops.Argsort):

@@ -130,6 +130,7 @@ static og_status setup(og_device *device, const og_node *node, og_kernel **kerne
       {"columns", setup_columns},
       {"draw", setup_draw},
       {"grouped_matmul", setup_grouped_matmul},
+      {"attention", setup_attention},
   };
   for (size_t i = 0; i < sizeof kernels / sizeof *kernels; i++)
     if (strcmp(kernels[i].op, node->op) == 0) return kernels[i].setup(device, node, kernel);

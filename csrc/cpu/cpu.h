@@ -19,6 +19,7 @@ int threads_for(const og_device *device, double cycles);
 
 og_status setup_map(const og_device *device, const og_node *node, og_kernel **kernel);
 og_status setup_matmul(const og_device *device, const og_node *node, og_kernel **kernel);
+og_status setup_attention(const og_device *device, const og_node *node, og_kernel **kernel);
 og_status setup_argsort(const og_device *device, const og_node *node, og_kernel **kernel);
 og_status setup_columns(const og_device *device, const og_node *node, og_kernel **kernel);
 og_status setup_draw(const og_device *device, const og_node *node, og_kernel **kernel);

@@ -166,7 +166,10 @@ og_status setup_indexed(const og_device *device, const og_node *node, og_kernel 
   nest_add(&kernel->loops, &spread_indices);
   nest_add(&kernel->loops, &node->descs[MOVED]);
   nest_simplify(&kernel->loops, false);
-  nest_add(&kernel->index_only, indices);
+  og_desc distinct = *indices;
+  for (int i = 0; i < distinct.rank; i++)
+    if (!distinct.strides[i]) distinct.shape[i] = smaller(distinct.shape[i], 1);
+  nest_add(&kernel->index_only, &distinct);
   nest_simplify(&kernel->index_only, false);
 
   const int64_t columns = nest_columns(&kernel->loops);

@@ -66,6 +66,7 @@ typedef struct {
   int64_t panel_bytes;
   const tile_entry *functions; /* ends with a NULL name */
   product_function product_float32, product_float64, product_int32, product_int64;
+  const struct attention_functions *attention;
 } cpu_isa;
 
 extern const cpu_isa isa_baseline, isa_avx2, isa_avx512;

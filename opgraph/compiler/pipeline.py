@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Collection, Iterable
 
+from opgraph.compiler.passes.attention import recognize_attention
 from opgraph.compiler.passes.batch_norm import fold_batch_norms
 from opgraph.compiler.passes.common import merge_common_nodes
 from opgraph.compiler.passes.dead import remove_dead_nodes
@@ -39,6 +40,7 @@ _PASSES: dict[str, Callable[[Graph, Target], Graph]] = {
     "gelu": recognize_gelu,
     "norms": recognize_norms,
     "softmax": recognize_softmax,
+    "attention": recognize_attention,
     "batch_norm": fold_batch_norms,
     "tied": share_tied_weights,
     "siblings": join_sibling_products,
@@ -76,7 +78,7 @@ def optimize(
     graph = check_ranges_first(graph)
     if not target.checks_indices:
         graph = guard_indices(graph)
-    recognized = apply(graph, "gelu", "norms", "softmax", "batch_norm")
+    recognized = apply(graph, "gelu", "norms", "softmax", "attention", "batch_norm")
     joined = apply(recognized, "tied", "siblings")
     if precision != DEFAULT:
         joined = narrow_products(apply(expose_products(joined, target), *_TIDY), precision)

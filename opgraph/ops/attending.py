@@ -23,6 +23,7 @@ from opgraph.ops.composing import like, require_choice, widened
 from opgraph.ops.elementwise import exp, maximum, minimum, rsqrt, where
 from opgraph.ops.indexing import gather
 from opgraph.ops.linalg import is_narrower_float
+from opgraph.ops.normalization import softmax
 from opgraph.ops.operation import Operation
 from opgraph.ops.sizes import arange
 from opgraph.ops.value import Value
@@ -44,6 +45,11 @@ class Attention(Operation):
     window: int | None = None
     scale: float | None = None
     extras: tuple[Extra, ...] = ()
+    literal: Literal["softmax", "without_nan"] | None = None
+    """For what a graph spelled out, with at most a mask and a bias. Nothing is hidden, and a row
+    of -inf gives NaN as Softmax does. "without_nan" then sets weights that are NaN to 0."""
+    fill: float = -math.inf
+    """With `literal`, the score where the mask is false, before the bias is added."""
 
     coarse: ClassVar[bool] = True
 
@@ -71,6 +77,8 @@ class Attention(Operation):
         shared_heads, keys = _heads_and_keys(q, k, v, given.get("block_table"))
         if dims.differ(k.shape[3], size):
             raise ShapeError(f"expected keys of the queries' size {size}, found {k}")
+        if size == 0 and self.scale is None:
+            raise ShapeError(f"expected a scale, or queries of size 1 or more, found {q}")
         if shared_heads == 0 or dims.differ(heads % shared_heads, 0):
             raise ShapeError(f"expected key heads that divide the {heads} query heads, found {k}")
         dtypes.require_kind(q.dtype, "float")
@@ -93,6 +101,11 @@ class Attention(Operation):
         for name in self.extras:
             require_choice("an extra operand", name, *get_args(Extra))
         window, scale = self.window, self.scale
+        require_choice("literal", self.literal, None, "softmax", "without_nan")
+        if self.literal and (self.causal or window or {*self.extras} - {"mask", "bias"}):
+            raise ArgumentError(f"expected at most a mask and a bias with literal, found {self}")
+        if not self.literal and self.fill != -math.inf:
+            raise ArgumentError(f"expected a fill only with literal, found {self.fill!r}")
         if window is not None and not (isinstance(window, numbers.Integral) and 0 < window < 2**31):
             raise ArgumentError(f"expected a window of 1 to 2**31 - 1 keys, found {window!r}")
         if scale is not None and not (hasattr(scale, "__float__") and math.isfinite(scale)):
@@ -104,8 +117,15 @@ class Attention(Operation):
             k, v = (_unpaged(cache, given["block_table"]) for cache in (k, v))
         visible = self.visible(q, k.shape[2], given)
         scores = self.scores(q, k)
+        if self.literal and visible is not None:
+            scores = where(visible, scores, self.fill)
         if "bias" in given:
             scores = scores + given["bias"].astype(scores.dtype)
+        if self.literal:
+            weights = softmax(scores)
+            if self.literal == "without_nan":
+                weights = where(weights != weights, 0, weights)
+            return grouped_product(weights, v).astype(q.dtype)
         if visible is not None:
             scores = where(visible, scores, -math.inf)
             v = where(_seen_by_any(visible, v.shape[1]), v, 0)  # or 0 * NaN would get through
@@ -131,9 +151,9 @@ class Attention(Operation):
             if self.causal:
                 conditions.append(key <= query)
             if self.window:
-                conditions.append(key - int(self.window) < query)
-            if self.window and not self.causal:
                 conditions.append(key + int(self.window) > query)
+            if self.window and not self.causal:
+                conditions.append(key - int(self.window) < query)
         if not conditions:
             return None
         return with_four_axes(functools.reduce(operator.and_, conditions))

@@ -13,6 +13,11 @@
 #include "product.h"
 #include "reduce.h"
 
+#include "attend_operands.h"
+#include "attend_scores.h"
+
+#include "attend.h"
+
 static const tile_entry functions[] = {
     VECTOR_FUNCTIONS(ELEMENTWISE_ENTRY)
     MATH_FUNCTIONS(ELEMENTWISE_ENTRY)
@@ -25,7 +30,8 @@ static const tile_entry functions[] = {
 
 #define DEFINE_ISA(isa)                                                                     \
   const cpu_isa isa_##isa = {#isa,            VECTOR_BYTES,    PANEL_BYTES,   functions,    \
-                             product_float32, product_float64, product_int32, product_int64};
+                             product_float32, product_float64, product_int32, product_int64, \
+                             &attention};
 #define DEFINE_EXPANDED_ISA(isa) DEFINE_ISA(isa)
 
 DEFINE_EXPANDED_ISA(OG_ISA)

@@ -13,7 +13,8 @@ from opgraph.ir import dtypes
 from opgraph.ir.dtypes import DType
 
 CONVERTERS = ConverterTable()
-"""Each takes an OnnxNode, the inputs (None where left out), then the attributes by ONNX's names."""
+"""Each takes an OnnxNode, the inputs (None where left out), then the attributes by ONNX's names.
+One that returns NotImplemented leaves its node to the operator's function body."""
 converts = CONVERTERS.converts
 
 _DTYPE_NAMES = {"FLOAT": "float32", "DOUBLE": "float64"}

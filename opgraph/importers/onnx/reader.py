@@ -103,14 +103,6 @@ class GraphReader:
         specs = schema.attributes.items()
         attributes = {**{k: a.default_value for k, a in specs if a.default_value.type}, **given}
         with converting(self._builder, inputs):
-            if not table.has_converter(schema):
-                opset = scope.opsets[schema.domain]
-                body = table.function_body(
-                    schema, opset, _with(node, inputs, attributes), map(_type_of, inputs)
-                )
-                if not body.node:
-                    raise ModelFileError("ONNX does not define it for these inputs and attributes")
-                return self._call(body, inputs, attributes, attrs.evolve(scope, origin=origin))
             wanted = tuple(map(bool, node.output))
             context = OnnxNode(
                 node.op_type, self._builder, self._resolver, schema.since_version, wanted
@@ -119,8 +111,18 @@ class GraphReader:
                 branch = attributes["then_branch" if context.number(inputs[0]) else "else_branch"]
                 inner = attrs.evolve(scope, values=scope.values.new_child(), depth=scope.depth + 1)
                 return self.read_graph(branch.g, inner)
-            decoded = {name: self._decode(attribute) for name, attribute in attributes.items()}
-            results = CONVERTERS[node.op_type](context, *inputs, **decoded)
+            results = NotImplemented
+            if table.has_converter(schema):
+                decoded = {name: self._decode(attribute) for name, attribute in attributes.items()}
+                results = CONVERTERS[node.op_type](context, *inputs, **decoded)
+            if results is NotImplemented:
+                opset = scope.opsets[schema.domain]
+                body = table.function_body(
+                    schema, opset, _with(node, inputs, attributes), map(_type_of, inputs)
+                )
+                if not body.node:
+                    raise ModelFileError("ONNX does not define it for these inputs and attributes")
+                return self._call(body, inputs, attributes, attrs.evolve(scope, origin=origin))
         return results if isinstance(results, tuple) else [results]
 
     def _call(

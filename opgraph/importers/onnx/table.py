@@ -11,6 +11,7 @@ from onnx import defs
 
 # Importing these fills CONVERTERS.
 from opgraph.importers.onnx import (  # noqa: F401
+    attention,
     maths,
     normalization,
     quantization,
