@@ -49,7 +49,9 @@ class Weights(Generic[Key]):
         if not stored:
             return
         self._lease = memory.lease(size)
-        for key, (offset, desc) in stored.items():
+        # The largest first, while most of the block is untouched, for the lowest peak.
+        for key in sorted(stored, key=lambda key: -arrays[key][0].nbytes):
+            offset, desc = stored[key]
             self.addresses[key] = self._lease.address + offset
             array, packing = arrays[key]
             _store(memory.device, self.addresses[key], desc, np.asarray(array), packing)
