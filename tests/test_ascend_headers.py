@@ -1,6 +1,7 @@
 """The stand-in's declarations, and all code that calls CANN, against Huawei's own headers.
 
-OPGRAPH_CANN_SOURCES names a folder with checkouts of runtime, opbase, ops-math and ops-nn.
+OPGRAPH_CANN_SOURCES names a folder with checkouts of runtime, opbase, ops-math, ops-nn and
+ops-transformer.
 """
 
 import os
@@ -39,7 +40,8 @@ CALLERS = sorted(ROOT.glob("csrc/ascend/*.cpp")) + [
 
 def released(pattern):
     """The operator repositories' files, without their tests and experiments."""
-    paths = [path for name in ["ops-math", "ops-nn"] for path in Path(CANN, name).rglob(pattern)]
+    names = ["ops-math", "ops-nn", "ops-transformer"]
+    paths = [path for name in names for path in Path(CANN, name).rglob(pattern)]
     left_out = {"experimental", "tests", "examples"}
     return [path for path in sorted(paths) if not left_out & set(path.relative_to(CANN).parts)]
 

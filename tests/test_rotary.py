@@ -89,3 +89,26 @@ def test_it_is_one_step_on_the_cpu(style):
     model.output("y", ops.rotary(qkv[:, :4], cos, sin, style))
     feeds = {"qkv": np.ones((3, 5, 16)), "cos": np.ones((3, 1, 8)), "sin": np.ones((3, 1, 8))}
     assert len(model.compile().profile(feeds)) == 1
+
+
+@pytest.mark.parametrize("vendor", ["ascend"], indirect=True)
+@pytest.mark.parametrize(
+    ("shape", "table", "style", "calls"),
+    [
+        ((2, 3, 5, 16), (5, 8), "halves", 1),
+        ((2, 5, 3, 16), (2, 5, 1, 8), "interleaved", 1),
+        ((5, 3, 16), (5, 1, 8), "quarters", 1),
+        ((5, 3, 16), (5, 1, 2), "halves", 1),
+        ((2, 1100, 4), (2, 1, 2), "interleaved", 1),
+        ((2, 896), (448,), "halves", 0),
+    ],
+)
+def test_ascend_uses_its_fused_call(standin, shape, table, style, calls):
+    random = np.random.default_rng(0)
+    x, angles = random.normal(size=shape).astype(np.float32), random.normal(size=table)
+    model = og.Model("rotary")
+    fed = model.input("x", ("first", *shape[1:]))
+    model.output("y", ops.rotary(fed, np.cos(angles), np.sin(angles), style))
+    y = model.compile("ascend").run({"x": x})["y"]
+    np.testing.assert_allclose(y, turned(x, angles, style), atol=2e-6)
+    assert standin.calls().count("aclnnRotaryPositionEmbedding") == calls

@@ -26,6 +26,7 @@ FAMILIES = {
     "rotation": "Rotary embedding",
     "drawing": "Sampling",
     "experts": "Mixture of experts",
+    "serving": "Packed batches and cache blocks",
     "linalg": "Products",
     "contraction": "Products",
     "convolution": "Convolution, pooling and resizing",

@@ -9,6 +9,7 @@ import opgraph as og
 from opgraph import ops
 from opgraph.expansions.layers import bits_when_empty
 from opgraph.expansions.retyping import is_copy
+from opgraph_ascend import rotation
 from opgraph_ascend.toolkit import Toolkit
 
 _SAME_NAME = (
@@ -49,6 +50,7 @@ _NAMES: dict[type, str] = {
     ops.Linear: "Addmm",
     ops.FusedMatmul: "Addmm",
     ops.Conv: "Convolution",
+    rotation.WideRotary: rotation.CALL,
 }
 
 
@@ -82,6 +84,8 @@ def _attributes(operation: og.Operation, inputs: Sequence[og.TensorDesc]) -> dic
     match operation:
         case ops.Gelu():
             return {"approximate": operation.approximate == "tanh"}
+        case rotation.WideRotary():
+            return {"mode": int(operation.interleaved)}
         case ops.Reduction():
             return {"axes": operation.reduced_axes(x.rank)}
         case ops.Scan():

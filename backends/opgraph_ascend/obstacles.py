@@ -9,7 +9,7 @@ from opgraph import ops
 from opgraph.expansions import Obstacle, Remedy, arithmetic, indexing, retyping
 from opgraph.expansions.layers import multiply_widened
 from opgraph.expansions.shapes import MAX_RANK, by_rows, flattened
-from opgraph_ascend import calls, layers
+from opgraph_ascend import calls, layers, rotation
 from opgraph_ascend.toolkit import Toolkit
 
 
@@ -19,6 +19,8 @@ def find_obstacle(
     """In this order, so that a correction's `Direct` node is one that the device can run."""
     if retyping.is_copy(operation, inputs):
         return None
+    if type(operation) is ops.Rotary:
+        return rotation.find_obstacle(toolkit, inputs)
     if remedy := _composition(toolkit, operation, inputs):
         return Obstacle("it is built from other operations", remedy)
     if (name := calls.call_name(operation)) is None:

@@ -94,6 +94,7 @@ _OPERATORS: dict[str, tuple[Set[str], str]] = {
     "Relu": (_NARROW | _WORDS, ""),
     "RightShift": (_WORDS | {"uint64"}, "910 310P"),
     "RmsNorm": (_NARROW, "910 310P"),
+    "RotaryPositionEmbedding": (_NARROW, "950 910 310P"),
     "Round": (_FLOATS, ""),
     "Rsqrt": (_FLOATS, ""),
     "SWhere": (_ALL, ""),

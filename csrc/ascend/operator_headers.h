@@ -93,6 +93,9 @@
 #if __has_include(<aclnnop/aclnn_rms_norm.h>)
 #include <aclnnop/aclnn_rms_norm.h>
 #endif
+#if __has_include(<aclnnop/aclnn_rotary_position_embedding.h>)
+#include <aclnnop/aclnn_rotary_position_embedding.h>
+#endif
 #if __has_include(<aclnnop/aclnn_swi_glu.h>)
 #include <aclnnop/aclnn_swi_glu.h>
 #endif

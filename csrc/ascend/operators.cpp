@@ -121,15 +121,18 @@ const Operator kRows[] = {
 #if __has_include(<aclnnop/aclnn_rms_norm.h>)
     ROW(RmsNorm, a.in(0), a.in(1), a.epsilon(), a.out(0), a.out(1)),
 #endif
+#if __has_include(<aclnnop/aclnn_rotary_position_embedding.h>)
+    ROW(RotaryPositionEmbedding, a.in(0), a.in(1), a.in(2), a.integer("mode"), a.out()),
+#endif
 #if __has_include(<aclnnop/aclnn_swi_glu.h>)
     ROW(SwiGlu, a.in(0), a.integer("axis"), a.out()),
 #endif
 };
 
 // One file in some toolkits, and split in either of two ways in others.
-const char *const kLibraries[] = {"libopapi.so",           "libopapi_math.so",
-                                  "libopapi_nn.so",        "libaclnn_ops_infer.so",
-                                  "libaclnn_ops_train.so", "libaclnn_math.so"};
+const char *const kLibraries[] = {
+    "libopapi.so",           "libopapi_math.so",      "libopapi_nn.so",  "libopapi_transformer.so",
+    "libaclnn_ops_infer.so", "libaclnn_ops_train.so", "libaclnn_math.so"};
 
 } // namespace
 

@@ -12,6 +12,7 @@ from opgraph.ops.activations import (
     Tanh,
     celu,
     elu,
+    fast_gelu,
     gelu,
     hard_sigmoid,
     hard_swish,
@@ -200,11 +201,36 @@ from opgraph.ops.ordering import (
     top_k,
 )
 from opgraph.ops.pooling import Pool, avg_pool, lp_pool, max_pool
-from opgraph.ops.quantization import dequantize, dynamic_quantize, matmul_integer, quantize
+from opgraph.ops.quantization import (
+    dequantize,
+    dequantizing_linear,
+    dynamic_quantize,
+    matmul_integer,
+    quantize,
+)
 from opgraph.ops.reductions import Max, Mean, Min, Prod, Reduction, Sum, max, mean, min, prod, sum
 from opgraph.ops.resampling import Sampling, resize
 from opgraph.ops.rotation import Rotary, rotary, rotary_frequencies, rotary_tables
-from opgraph.ops.shaping import flip, gather_nd, one_hot, pad, scatter_nd, stack, tile, tril, triu
+from opgraph.ops.serving import (
+    copy_blocks,
+    pack_tokens,
+    read_paged_cache,
+    set_slice,
+    token_places,
+    unpack_tokens,
+)
+from opgraph.ops.shaping import (
+    batch_gather,
+    flip,
+    gather_nd,
+    one_hot,
+    pad,
+    scatter_nd,
+    stack,
+    tile,
+    tril,
+    triu,
+)
 from opgraph.ops.sizes import Arange, PlanConstant, Sizes, arange, full
 from opgraph.ops.special import Erfc, erfc
 from opgraph.ops.statistics import all, any, argmax, argmin, logsumexp, var, vector_norm
@@ -358,6 +384,7 @@ __all__ = [
     "atanh",
     "attention",
     "avg_pool",
+    "batch_gather",
     "batch_norm",
     "bitcast",
     "bitwise_and",
@@ -372,11 +399,13 @@ __all__ = [
     "concat",
     "conv",
     "conv_transpose",
+    "copy_blocks",
     "cos",
     "cosh",
     "cumprod",
     "cumsum",
     "dequantize",
+    "dequantizing_linear",
     "divide",
     "dynamic_quantize",
     "einsum",
@@ -387,6 +416,7 @@ __all__ = [
     "exp",
     "expand_dims",
     "expm1",
+    "fast_gelu",
     "flip",
     "floor",
     "floor_divide",
@@ -439,11 +469,13 @@ __all__ = [
     "normalize",
     "not_equal",
     "one_hot",
+    "pack_tokens",
     "pad",
     "paged_attention",
     "power",
     "prod",
     "quantize",
+    "read_paged_cache",
     "reciprocal",
     "relu",
     "reshape",
@@ -461,6 +493,7 @@ __all__ = [
     "scatter_elements",
     "scatter_nd",
     "selu",
+    "set_slice",
     "sigmoid",
     "sign",
     "silu",
@@ -482,12 +515,14 @@ __all__ = [
     "tan",
     "tanh",
     "tile",
+    "token_places",
     "top_k",
     "top_k_gating",
     "transpose",
     "tril",
     "triu",
     "trunc_divide",
+    "unpack_tokens",
     "var",
     "vector_norm",
     "where",

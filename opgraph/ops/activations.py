@@ -117,6 +117,12 @@ def swiglu(x: Value, axis: int = -1) -> Value:
 
 
 @rounded_once
+def fast_gelu(x: Value) -> Value:
+    """x * sigmoid(1.702 * x), which is also called quick GELU."""
+    return clip(x, -1e30) * sigmoid(1.702 * x)
+
+
+@rounded_once
 def leaky_relu(x: Value, slope: Any = 0.01) -> Value:
     """x, or slope * x below zero. With a tensor as the slope it is PReLU."""
     return where(x < 0, x * like(x, slope), x)

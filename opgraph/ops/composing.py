@@ -21,6 +21,11 @@ def require_tensor(x: object) -> Value:
     return x
 
 
+def as_tensor(owner: Value, operand: object) -> Value:
+    """A tensor as it is, or an array or number as a constant of its own dtype."""
+    return operand if isinstance(operand, Value) else owner.builder.constant(operand)
+
+
 def widened(x: Value) -> Value:
     """`x` in the dtype that its sums are kept in."""
     return x.astype(dtypes.accumulator_of(x.dtype))

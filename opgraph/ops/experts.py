@@ -14,17 +14,21 @@ from opgraph.ir.dims import Dim, DimLike
 from opgraph.ir.dtypes import DType
 from opgraph.ir.origin import blame_call
 from opgraph.ops import views
-from opgraph.ops.activations import swiglu
+from opgraph.ops.activations import SwiGlu
 from opgraph.ops.caching import InRange, require_rank
-from opgraph.ops.composing import like, require_tensor, widened
+from opgraph.ops.composing import as_tensor, like, require_tensor, widened
 from opgraph.ops.elementwise import clip, where
 from opgraph.ops.indexing import gather, gather_elements
 from opgraph.ops.linalg import Matmul
 from opgraph.ops.normalization import softmax
 from opgraph.ops.operation import Operation
 from opgraph.ops.ordering import argsort, cumsum, top_k
+from opgraph.ops.serving import run_ends
+from opgraph.ops.shaping import pad
 from opgraph.ops.sizes import arange, full
 from opgraph.ops.value import Value
+
+_SWIGLU = SwiGlu()
 
 
 @attrs.frozen
@@ -67,12 +71,9 @@ def grouped_matmul(x: Value, weights: Any, sizes: Any) -> Value:
     Sizes are run-time data. Rows after the last group give zeros, and too few rows are an error.
     """
     require_rank("an input", require_tensor(x).desc, "rows", "in")
-    sizes = sizes if isinstance(sizes, Value) else x.builder.constant(sizes)
-    require_rank("group sizes", sizes.desc, "groups")
-    checked = InRange("group size", x.shape[0] + 1)
-    sizes = checked(sizes)
-    ends = cumsum(sizes)
-    result: Value = GroupedMatmul()(x, weights, checked(ends) - (ends - sizes))
+    sizes = as_tensor(x, sizes)
+    ends = run_ends(sizes, x.shape[0])
+    result: Value = GroupedMatmul()(x, weights, ends - pad(ends, [(1, -1)]))
     return result
 
 
@@ -101,7 +102,7 @@ def mixture_of_experts(
     experts: Value,
     up: Any,
     down: Any,
-    activation: Callable[[Value], Value] = swiglu,
+    activation: Callable[[Value], Value] = _SWIGLU,
 ) -> Value:
     """The sum of shares * linear(activation(linear(x, up[e])), down[e]) over a token's experts e.
 

@@ -8,12 +8,15 @@ from opgraph.ir import dtypes
 from opgraph.ir.desc import normalize_axis
 from opgraph.ir.dtypes import DTypeLike
 from opgraph.ir.origin import blame_call
-from opgraph.ops.composing import like, widened
+from opgraph.ops.composing import as_tensor, like, require_tensor, widened
 from opgraph.ops.elementwise import clip, maximum, minimum, where
 from opgraph.ops.indexing import gather
+from opgraph.ops.linalg import Linear, linear
 from opgraph.ops.maths import round
 from opgraph.ops.sizes import arange
 from opgraph.ops.value import Value
+
+_EXACT_INT8_TERMS = 2**24 // 128**2
 
 
 def _aligned(x: Value, parameter: Any, axis: int, block_size: int) -> Value:
@@ -83,3 +86,25 @@ def matmul_integer(a: Value, b: Any, a_zero_point: Any = None, b_zero_point: Any
         if a_zero_point.ndim == 1 and a.ndim > 1:
             a_zero_point = a_zero_point[:, None]
     return centered(a, a_zero_point) @ centered(b, b_zero_point)
+
+
+@blame_call("dequantizing_linear")
+def dequantizing_linear(
+    x: Value, weight: Any, scale: Any, bias: Any = None, dtype: DTypeLike = "float32"
+) -> Value:
+    """(x @ weight.T + bias) * scale, for int8 x and weight [out, in], and an int32 bias."""
+    weight = as_tensor(require_tensor(x), weight)
+    dtypes.require_same(x.dtype, weight.dtype, dtypes.as_dtype("int8"))
+    dtypes.require_kind(dtypes.as_dtype(dtype), "float")
+    Linear().output_descs(x.desc, weight.desc)
+    terms: list[Value] = []
+    # Few devices multiply integers, and float32 is exact for this many terms.
+    for start in range(0, max(weight.desc.static_shape[1], 1), _EXACT_INT8_TERMS):
+        a, b = (each[..., start : start + _EXACT_INT8_TERMS] for each in (x, weight))
+        terms.append(linear(a.astype("float32"), b.astype("float32")).astype("int32"))
+    if bias is not None:
+        terms.append(as_tensor(x, bias))
+        dtypes.require_kind(terms[-1].dtype, "integer")
+    sums = sum((term.astype("int32") for term in terms[1:]), terms[0])
+    wide = sums.astype(dtypes.accumulator_of(dtypes.as_dtype(dtype)))
+    return (wide * like(wide, scale)).astype(dtype)

@@ -11,7 +11,7 @@ from opgraph.ir.desc import normalize_axes, normalize_axis, product, require_sha
 from opgraph.ir.dims import Dim, DimLike
 from opgraph.ir.origin import blame_call
 from opgraph.ops import views
-from opgraph.ops.composing import like, require_choice
+from opgraph.ops.composing import as_tensor, like, require_choice, require_tensor
 from opgraph.ops.elementwise import clip, minimum, where
 from opgraph.ops.indexing import Combine, concat, gather, scatter
 from opgraph.ops.sizes import arange, full, positions
@@ -126,6 +126,26 @@ def gather_nd(data: Value, indices: Value, batch_dims: int = 0) -> Value:
     """The entries that the last axis of `indices` points to, after `batch_dims` shared axes."""
     rows, flat = _flatten_for(data, indices, batch_dims)
     return gather(rows, flat)
+
+
+@blame_call("batch_gather")
+def batch_gather(data: Value, indices: Any, axis: int = 1, batch_dims: int = 1) -> Value:
+    """`gather` along `axis`, where the first `batch_dims` axes of `data` and `indices` pair up."""
+    place, shared = normalize_axis(axis, require_tensor(data).ndim), batch_dims
+    indices = as_tensor(data, indices)
+    if not 0 <= shared <= min(place, indices.ndim):
+        raise ShapeError(f"expected batch_dims within the indices and axis, found {batch_dims}")
+    if not shared:
+        return gather(data, indices, place)
+    # gather_nd indexes the axis right after the shared ones, so those between go behind and back.
+    between, after = range(shared, place), range(place + 1, data.ndim)
+    rows = data.transpose([*range(shared), place, *between, *after])
+    indices = views.expect_shape(indices, (*data.shape[:shared], *indices.shape[shared:]))
+    found = gather_nd(rows, indices[..., None], shared)
+    first, end = indices.ndim, indices.ndim + len(between)
+    return found.transpose(
+        [*range(shared), *range(first, end), *range(shared, first), *range(end, found.ndim)]
+    )
 
 
 @blame_call("scatter_nd")

@@ -72,20 +72,7 @@ def _gather(
 ) -> Value:
     shared = batch_dims + indices.ndim if batch_dims < 0 else batch_dims
     place = normalize_axis(shared if axis is None else node.number(axis), data.ndim)
-    indices = _from_start(indices, data.shape[place])
-    if not shared:
-        return ops.gather(data, indices, place)
-    if not 0 < shared <= min(place, indices.ndim):
-        raise ShapeError(f"expected batch_dims within the indices and axis, found {batch_dims}")
-    # gather_nd indexes the axis right after the shared ones, so those between go behind and back.
-    between, after = range(shared, place), range(place + 1, data.ndim)
-    rows = data.transpose([*range(shared), place, *between, *after])
-    indices = expect_shape(indices, (*data.shape[:shared], *indices.shape[shared:]))
-    found = ops.gather_nd(rows, indices[..., None], shared)
-    first, end = indices.ndim, indices.ndim + len(between)
-    return found.transpose(
-        [*range(shared), *range(first, end), *range(shared, first), *range(end, found.ndim)]
-    )
+    return ops.batch_gather(data, _from_start(indices, data.shape[place]), place, shared)
 
 
 def _coordinates(node: TensorFlowNode, data: Value, indices: Value, policy: str) -> Value:

@@ -70,6 +70,10 @@ void rms_norm(Plan &, In self, In weight, double epsilon, Out, Out rstd);
 void batch_norm(Plan &, In self, std::array<In, 4> weight_bias_mean_variance, bool training,
                 double epsilon, Out, std::array<Out, 2> saved);
 
+// rotary_operator.cpp
+
+void rotary(Plan &, In self, In cos, In sin, int64_t mode, Out);
+
 // cube_operators.cpp. `math` is the cubeMathType.
 
 void product(Plan &, In self, In other, Out, int8_t math);
