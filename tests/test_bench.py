@@ -457,3 +457,11 @@ def test_every_precision_mode_but_the_first_is_called_reduced(bench, vendor):
         ran = bench(write_onnx(), "--device", vendor, "--bs", 1, *options)
         expected = f"reduced ({', '.join(mode)})" if number else "full"
         assert ran.report["device"]["precision"] == expected
+
+
+def test_a_precision_is_named_and_sets_the_limit_of_the_check(bench):
+    ran = bench(write_onnx(OUTER), "--bs", 8, "--check", "--precision", "bfloat16")
+    (check,) = ran.results[0]["check"]
+    assert ran.out.startswith("cpu:0, bfloat16 precision")
+    assert ran.report["device"]["precision"] == "bfloat16"
+    assert 1e-4 < check["error"] < check["allowed"] == 5e-2

@@ -285,3 +285,11 @@ class TestOnAscend:
     )
     def test_refusals_name_the_cause(self, gemm, standin, arguments, message):
         assert message in gemm(*arguments, "--backend", "ascend", status=1)[1]
+
+
+def test_a_precision_is_named_and_judged_on_its_rounded_operands(gemm, saved, tmp_path):
+    a, b = np.full((2, 3), 1 + 2**-10, np.float32), np.ones((3, 2), np.float32)
+    report, printed = gemm(*saved(a, b), "--precision", "bfloat16", "--save", tmp_path)
+    assert report["precision"] == "bfloat16" and "cpu:0, bfloat16 precision" in printed
+    assert (np.load(next(tmp_path.glob("*/output-*.npy"))) == 3).all()
+    assert report["results"][0]["error"]["verdict"] == "exact"

@@ -243,3 +243,8 @@ def test_a_large_graph_with_long_skips_is_quick_and_can_be_capped():
     assert heading == "deep: the first 50 of 10,000 node(s)"
     assert capped.count("add") == 50
     assert "output y" not in capped
+
+
+def test_the_precision_is_named(path, capsys):
+    assert main(["inspect", str(path), "--precision", "float16"]) == 0
+    assert capsys.readouterr().out.startswith("workload on cpu:0, float16 precision\n")

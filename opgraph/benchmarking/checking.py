@@ -14,7 +14,8 @@ from opgraph.ir.dtypes import Array
 from opgraph.ir.graph import Graph
 from opgraph.ops.reference import evaluate_graph
 from opgraph.runtime.device import Device
-from opgraph.runtime.verify import TOLERANCES, relative_error
+from opgraph.runtime.program import Program
+from opgraph.runtime.verify import relative_error, tolerance
 
 Arrays = Mapping[str, Array]
 
@@ -44,16 +45,18 @@ def count_non_finite(outputs: Arrays) -> dict[str, dict[str, int]]:
 
 
 def compare(
-    graph: Graph, feeds: Arrays, bindings: Bindings, outputs: Arrays, device: Device
+    graph: Graph, feeds: Arrays, bindings: Bindings, outputs: Arrays, program: Program
 ) -> list[dict[str, Any]]:
     """Each output against numpy's, by the measure and the limits of `verify=True`."""
     given = {name: dtypes.convert(feeds[name], graph.descs[name].dtype) for name in graph.inputs}
     expected = evaluate_graph(graph, given, bindings)
-    limits = TOLERANCES | ({"float32": TOLERANCES["float16"]} if rounding_options(device) else {})
+    is_rounded = rounding_options(program.device)  # TF32 and its like keep float16's digits
     rows = []
     for name, tensor in graph.outputs.items():
         error = relative_error(outputs[name], expected[tensor])
-        allowed = limits.get(dtypes.name_of(outputs[name].dtype), 0)
+        allowed = tolerance(dtype := outputs[name].dtype, program.precision)
+        if is_rounded and dtype == dtypes.FLOAT32:
+            allowed = max(allowed, tolerance(dtype, "float16"))
         rows.append(
             {
                 "name": name,

@@ -140,7 +140,7 @@ class _Session:
         if compiled.reference:
             self._show(result, 1, 1, "checking")
             result["check"] = checking.compare(
-                compiled.reference, feeds, plan.bindings, outputs, program.device
+                compiled.reference, feeds, plan.bindings, outputs, program
             )
             checking.require_passed(result["check"])
 

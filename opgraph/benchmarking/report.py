@@ -15,6 +15,7 @@ from opgraph import __version__
 from opgraph.benchmarking.checking import rounding_options
 from opgraph.benchmarking.files import new_folder, replacing
 from opgraph.benchmarking.request import Request
+from opgraph.ir.precision import DEFAULT
 from opgraph.runtime.backend import library_path
 from opgraph.runtime.settings import open_with_settings
 
@@ -26,10 +27,13 @@ def describe_device(request: Request) -> dict[str, Any]:
     options = {name: value for name, value in request.options.items() if name != "optimize"}
     device, settings = open_with_settings(request.device, options)
     rounding = rounding_options(device)
+    name = settings.precision
+    if name == DEFAULT:
+        name = "reduced" if rounding else "full"
     return {
         "name": device.name,
         "library": library_path(device.backend_name),
-        "precision": f"reduced ({', '.join(rounding)})" if rounding else "full",
+        "precision": f"{name} ({', '.join(rounding)})" if rounding else name,
         "properties": dict(device.backend.properties),
         "settings": attrs.asdict(settings),
         "host": platform.platform(),

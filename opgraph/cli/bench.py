@@ -15,7 +15,7 @@ from opgraph.benchmarking.plot import latency_svg
 from opgraph.benchmarking.report import Report
 from opgraph.benchmarking.request import DEFAULT_BATCH, Request
 from opgraph.benchmarking.summary import summarize_file
-from opgraph.cli.flags import add_backend_options, backend_options, named_size
+from opgraph.cli.flags import add_backend_options, add_precision, backend_options, named_size
 from opgraph.cli.progress import progress_line
 from opgraph.errors import ArgumentError, OpGraphError
 from opgraph.pictures.text import format_bytes, printable
@@ -34,7 +34,7 @@ _SWITCHES = {
     "--musa_optimizer": (True, "optimise the graph, on any device"),
 }
 _ALL_BATCHES = [1 << power for power in range(13)]
-_OWN_KEYWORDS = {"backend", "optimize", "fallback", "skip", "keep", "verify", "memory"}
+_OWN_KEYWORDS = {"backend", "optimize", "fallback", "skip", "keep", "verify", "memory", "precision"}
 _QUIET = logging.NullHandler()
 
 
@@ -68,6 +68,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("device").add_argument
     add("--device", default="cpu", help="such as ascend:1 or /device:MUSA:0 (default: cpu)")
     add("--threads", type=int, metavar="N", help="for the CPU (default: all usable cores)")
+    add_precision(add)
     add("--plugin", type=Path, metavar="FILE", help="the library of the device's backend")
     add("--musa-plugin", default="auto", metavar="FILE", help="the same, but ignored on the CPU")
     add_backend_options(parser)
@@ -146,6 +147,7 @@ def _request(options: argparse.Namespace) -> Request:
         device=_device_name(options.device),
         options={
             "threads": options.threads,
+            "precision": options.precision,
             "optimize": options.musa_optimizer,
             "fallback": "cpu" if options.allow_soft_placement else None,
             **backend_options(options, reserved),

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import argparse
 import json
-from collections.abc import Set
+from collections.abc import Callable, Sequence, Set
 from typing import Any
 
 from opgraph.errors import ArgumentError
+from opgraph.ir.precision import PRECISIONS
 
 
 def add_backend_options(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +19,14 @@ def add_backend_options(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         help="an option of the backend, such as isa=avx2; may be repeated",
+    )
+
+
+def add_precision(add: Callable[..., object], choices: Sequence[str] = PRECISIONS) -> None:
+    add(
+        "--precision",
+        choices=choices,
+        help="of matrix products (default: their dtype's, unless OPGRAPH_AUTO_MIXED_PRECISION=1)",
     )
 
 

@@ -10,10 +10,11 @@ import sys
 from pathlib import Path
 
 from opgraph.benchmarking.gemm import arrays, shapes
-from opgraph.cli.flags import add_backend_options, backend_options
+from opgraph.cli.flags import add_backend_options, add_precision, backend_options
 from opgraph.cli.progress import progress_line
 from opgraph.errors import ArgumentError
 from opgraph.ir import dtypes
+from opgraph.ir.precision import PRECISIONS
 
 _DTYPES = [name for name, kind in dtypes.KINDS.items() if kind != "bool"]
 _LONGEST_TIMING = 60
@@ -46,6 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="default: float32, or that of --inputs",
     )
     add("--mode", action="append", default=[], help="a precision mode (default: all); repeatable")
+    add_precision(add, [name for name in PRECISIONS if name != "int8"])  # there are no weights
     add_backend_options(parser)
     add("--inputs", nargs=2, type=Path, metavar=("A.npy", "B.npy"), help="multiply these")
     add("--expected", type=Path, metavar="C.npy", help="compare the product of --inputs with this")
@@ -67,7 +69,9 @@ def run(options: argparse.Namespace) -> int:
     chosen = [arrays.shape_of(*given)] if given else _read_shapes(options)
     names = options.dtype or [arrays.dtype_of(*given[:2]) if given else "float32"]
     cases = list(dict.fromkeys(itertools.product(map(dtypes.as_dtype, names), chosen)))
-    settings = backend_options(options, {"fallback"})
+    settings = backend_options(options, {"fallback", "precision"})
+    if options.precision:
+        settings["precision"] = options.precision
     subjects = open_subjects(options.backend, options.mode, settings)
     sweep = Sweep(
         subjects, options.seconds, options.seed, given, options.save, not options.no_cliffs

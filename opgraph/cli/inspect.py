@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from opgraph.cli.flags import named_size
+from opgraph.cli.flags import add_precision, named_size
 from opgraph.cli.report import write_report
 from opgraph.compiler.pipeline import PASSES
 from opgraph.errors import ArgumentError, OpGraphError
@@ -43,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="fix an input whose values decide a shape (repeatable)",
     )
     parser.add_argument("--backend", default="cpu", help="compile for this backend (default: cpu)")
+    add_precision(parser.add_argument)
     parser.add_argument(
         "--fallback", choices=["cpu"], help="place the nodes that the backend declines there"
     )
@@ -65,7 +66,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     given = dict(options.size)
     model, graph = _load(options.model, dict(options.value), given)
-    program = model.compile(options.backend, skip=options.skip, fallback=options.fallback)
+    program = model.compile(
+        options.backend, precision=options.precision, skip=options.skip, fallback=options.fallback
+    )
     defaults = dict.fromkeys(sorted(_named_sizes(graph) - given.keys()), 1)
     try:
         plan = program.plan(**given, **defaults)

@@ -10,6 +10,7 @@ import numpy as np
 
 import opgraph
 from opgraph.errors import ArgumentError
+from opgraph.ir.precision import DEFAULT
 from opgraph.model import Model
 from opgraph.runtime._native import lib
 from opgraph.runtime.context import Context
@@ -30,7 +31,9 @@ class Subject:
         self.guarded = GuardedMemory(self.device.name)
 
     def compile(self, model: Model, **options: Any) -> Program:
-        return model.compile(self.device.name, **self.options | options)
+        # The tolerances are for exact products, whatever the environment asks for.
+        options = {"precision": DEFAULT, **self.options, **options}
+        return model.compile(self.device.name, **options)
 
     def need(self, feature: str) -> None:
         if not self.device.offers(OPTIONAL_SLOTS[feature]):

@@ -42,6 +42,7 @@ def as_json(sweep: Sweep, cases: int) -> str:
     report = {
         "opgraph": __version__,
         "device": device.name,
+        "precision": sweep.subjects[0].precision,
         "properties": device.backend.properties,
         "modes": {subject.mode: subject.options for subject in sweep.subjects},
         "seed": None if sweep.given else sweep.seed,
@@ -62,7 +63,8 @@ def as_json(sweep: Sweep, cases: int) -> str:
 def as_text(sweep: Sweep) -> str:
     measured = [row for row in sweep.rows if row.error]
     has_neighbours = any(neighbours(row.shape) for row in measured)
-    heading = [f"Matrix products on {sweep.subjects[0].device.name}"]
+    subject = sweep.subjects[0]
+    heading = [f"Matrix products on {subject.device.name}, {subject.precision} precision"]
     heading += [
         f"  peak in {dtype}, mode {mode}: {peak / 1e9:,.1f} GFLOP/s"
         for (dtype, mode), peak in sweep.peaks.items()

@@ -10,7 +10,8 @@ from typing import Any
 from opgraph import ops
 from opgraph.errors import ArgumentError, OutOfMemoryError
 from opgraph.ir.desc import TensorDesc
-from opgraph.ir.dtypes import Array, DType
+from opgraph.ir.dtypes import FLOAT32, Array, DType, as_dtype, convert
+from opgraph.ir.precision import DEFAULT
 from opgraph.model import Model
 from opgraph.pictures.text import format_bytes
 from opgraph.runtime.bound import BoundProgram
@@ -29,7 +30,14 @@ class Subject:
     def __init__(self, backend: str, mode: str, options: Mapping[str, Any]) -> None:
         self.mode, self.options = mode, options
         self.device, self._settings = open_with_settings(backend, options)
+        self.precision = self._settings.precision
         self._memory = memory_for(self.device, None)
+
+    def as_multiplied(self, operand: Array) -> Array:
+        """The values that the product uses, once its precision has rounded them."""
+        if self.precision == DEFAULT or operand.dtype != FLOAT32:
+            return operand
+        return convert(operand, as_dtype(self.precision)).astype(FLOAT32)
 
     def compile(
         self, function: Callable[..., ops.Value], shapes: Sequence[tuple[int, ...]], dtype: DType

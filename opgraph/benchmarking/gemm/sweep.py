@@ -119,8 +119,9 @@ class Sweep:
     def _judge(
         self, results: list[tuple[Row, Array]], a: Array, b: Array, expected: list[Array]
     ) -> None:
-        errors = accuracy.errors_of([result for _, result in results], a, b)
-        expected_errors = accuracy.errors_of(expected, a, b) if expected else []
+        operands = [self.subjects[0].as_multiplied(operand) for operand in (a, b)]
+        errors = accuracy.errors_of([result for _, result in results], *operands)
+        expected_errors = accuracy.errors_of(expected, *operands) if expected else []
         for (row, result), error in zip(results, errors, strict=True):
             row.error = error
             if expected:
