@@ -1,5 +1,6 @@
 """Builds the C halves. Everything else is in pyproject.toml."""
 
+import itertools
 import os
 import platform
 import re
@@ -23,6 +24,7 @@ ISA_FLAGS: dict[str, list[str]] = {"baseline": []}
 if platform.machine() == "x86_64":
     ISA_FLAGS["avx2"] = ["-mavx2", "-mfma", "-mf16c"]
     ISA_FLAGS["avx512"] = [*ISA_FLAGS["avx2"], *(f"-mavx512{x}" for x in ("f", "dq", "bw", "vl"))]
+VECTOR_SOURCES = sorted(map(str, Path("csrc/cpu/vector").glob("*.c")))
 
 EXECUTOR = Extension(
     "opgraph.runtime._native",
@@ -36,7 +38,7 @@ CPU_KERNELS = Extension(
     "opgraph_cpu._kernels",
     sorted(map(str, Path("csrc/cpu").glob("*.c"))),
     include_dirs=["csrc/include"],
-    depends=[*HEADERS, "csrc/cpu/vector/kernels.c"],
+    depends=[*HEADERS, *VECTOR_SOURCES],
     extra_compile_args=KERNEL_FLAGS + ARITHMETIC + WARNINGS,
     extra_link_args=["-pthread"],
     libraries=["m"],
@@ -74,7 +76,8 @@ class BuildNative(build_ext):
             extension.sources = [*extension.sources, self.write_cffi_module()]
         else:
             with ThreadPoolExecutor() as pool:
-                extension.extra_objects = list(pool.map(self.compile_isa, ISA_FLAGS))
+                jobs = itertools.product(VECTOR_SOURCES, ISA_FLAGS)
+                extension.extra_objects = list(pool.map(lambda job: self.compile_isa(*job), jobs))
         super().build_extension(extension)
 
     def write_cffi_module(self) -> str:
@@ -87,9 +90,9 @@ class BuildNative(build_ext):
         ffi.emit_c_code(path)
         return path
 
-    def compile_isa(self, isa: str) -> str:
+    def compile_isa(self, source: str, isa: str) -> str:
         (built,) = self.compiler.compile(
-            ["csrc/cpu/vector/kernels.c"],
+            [source],
             output_dir=str(Path(self.build_temp, isa)),
             macros=[("OG_ISA", isa)],
             include_dirs=CPU_KERNELS.include_dirs,

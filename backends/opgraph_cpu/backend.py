@@ -22,7 +22,7 @@ _TAKEN_WHOLE = (ops.Fused, ops.FusedMatmul, ops.Argsort, ops.CopyRows, *_INDEXED
 
 
 class CpuBackend(og.Backend):
-    """Options: `threads`, and `isa` ("avx512", "avx2" or "baseline"; also OPGRAPH_CPU_ISA)."""
+    """Options: `threads`, and `isa` (one of the property "isas"; also OPGRAPH_CPU_ISA)."""
 
     max_copied_parts = 1024
 
@@ -46,6 +46,8 @@ class CpuBackend(og.Backend):
     def declines(self, operation: ops.Operation, inputs: Sequence[og.TensorDesc]) -> str | None:
         if type(operation) is ops.Matmul:
             return matmul.declines(*inputs)
+        if type(operation) is ops.QuantizedMatmul:
+            return matmul.declines_quantized(operation, inputs[0])
         if isinstance(operation, ops.GatherColumns):
             return columns.declines(inputs)
         if type(operation) is ops.GroupedMatmul:
@@ -92,7 +94,7 @@ class CpuBackend(og.Backend):
             return og.KernelCall("copy_rows")
         if isinstance(operation, ops.Argsort):
             return og.KernelCall("argsort", {"descending": bool(operation.descending)})
-        if isinstance(operation, ops.Matmul):
+        if isinstance(operation, ops.Matmul | ops.QuantizedMatmul):
             operation = ops.FusedMatmul(operation, ops.Fused((), (0,)), 0)
         if isinstance(operation, ops.FusedMatmul):
             return matmul.lower(operation, inputs, self.properties)

@@ -14,10 +14,16 @@ from opgraph_cpu.assembler import Assembler, copy_function, type_name
 
 Array = np.ndarray[Any, Any]
 
+_SCALED_TERMS = 64
+_PACKED_BYTES = 1 << 18
+
 
 @attrs.frozen
 class Panels:
-    """A matrix as [panel][row][`width` columns], so that the kernel reads it in order."""
+    """A matrix as [panel][row / group][`width` columns][group], so that it is read in order.
+
+    The bits of `flip` are inverted in each element.
+    """
 
     width: int
     group: int = 1
@@ -25,15 +31,34 @@ class Panels:
 
     def packed_desc(self, desc: og.TensorDesc) -> og.TensorDesc:
         depth, columns = desc.static_shape
-        return og.TensorDesc((-(-columns // self.width), depth, self.width), desc.dtype)
+        shape = (-(-columns // self.width), -(-depth // self.group), self.width, self.group)
+        return og.TensorDesc(shape, desc.dtype)
 
     def pack(self, weight: Array, packed: Array) -> None:
-        depth, columns = weight.shape
-        whole, rest = divmod(columns, self.width)
-        body = weight[:, : columns - rest].reshape(depth, whole, self.width)
-        packed[:whole] = body.swapaxes(0, 1)
-        if rest:
-            packed[whole, :, :rest], packed[whole, :, rest:] = weight[:, -rest:], 0
+        """A few panels at a time, so that temporaries stay in the cache."""
+        bits = f"u{weight.itemsize}"
+        weight, packed = weight.view(bits), packed.view(bits)
+        count = -(-_PACKED_BYTES // packed[0].nbytes)
+        for first in range(0, len(packed), count):
+            panels = packed[first : first + count]
+            self._fill(panels, weight[:, first * self.width : (first + count) * self.width])
+            if self.flip:
+                panels ^= self.flip
+
+    def _fill(self, panels: Array, columns: Array) -> None:
+        count, groups = panels.shape[:2]
+        shape = groups * self.group, count * self.width
+        if columns.shape != shape:
+            columns = np.pad(
+                columns, [(0, a - b) for a, b in zip(shape, columns.shape, strict=True)]
+            )
+        source = columns.reshape(groups, self.group, count, self.width).transpose(2, 0, 3, 1)
+        if source.strides[-1] == source.itemsize:
+            lane = f"u{self.group * source.itemsize}"
+            panels.view(lane)[...] = source.view(lane)
+        else:
+            for term in range(self.group):
+                panels[..., term] = source[..., term]
 
 
 def declines(a: og.TensorDesc, b: og.TensorDesc) -> str | None:
@@ -44,21 +69,42 @@ def declines(a: og.TensorDesc, b: og.TensorDesc) -> str | None:
     return None
 
 
+def declines_quantized(operation: ops.QuantizedMatmul, a: og.TensorDesc) -> str | None:
+    if operation.block_size != _SCALED_TERMS:
+        return f"it scales only blocks of {_SCALED_TERMS}"
+    return "it multiplies only matrices" if a.rank < 2 else None
+
+
+def packings(
+    a: og.TensorDesc, weights: Sequence[og.TensorDesc], properties: Mapping[str, Any]
+) -> list[Panels]:
+    """For a matrix, or for quantised steps and their scales. Only the dtype of `a` matters."""
+    sum_size = max(4, a.dtype.itemsize)
+    lanes = properties["vector_bytes"] // sum_size
+    whole_vectors = -(-weights[0].static_shape[1] // lanes) * lanes
+    width = min(properties["panel_bytes"] // sum_size, whole_vectors)
+    if len(weights) == 2:
+        return [Panels(width, group=4, flip=0x80), Panels(width)]
+    return [Panels(width, group=2 if weights[0].dtype.name == "bfloat16" else 1)]
+
+
 def lower(
     operation: ops.FusedMatmul, inputs: Sequence[og.Operand], properties: Mapping[str, Any]
 ) -> og.KernelCall:
-    a, b, *others = inputs
-    (product,) = operation.matmul.infer_shape([a.desc, b.desc])
-    (sums,) = ops.Matmul(wide_result=True).infer_shape([a.desc, b.desc])
+    (a, *weights), others = operation.split(inputs)
+    b, first_other, is_quantized = weights[0], 1 + len(weights), len(weights) == 2
+    descs = [operand.desc for operand in inputs[:first_other]]
+    (product,) = operation.matmul.infer_shape(descs)
+    (sums,) = [product] if is_quantized else ops.Matmul(wide_result=True).infer_shape(descs)
     program, slot = operation.epilogue, operation.slot
-    positions = operation.epilogue_inputs(None, range(2, len(inputs)))
+    positions = operation.epilogue_inputs(None, range(first_other, len(inputs)))
     assembler = Assembler(program, operation.epilogue_inputs(product, [x.desc for x in others]))
 
     assembler.given(slot, register=0, unrounded_as=type_name(sums))
     biased = _find_bias(operation, positions, inputs) if product.dtype == sums.dtype else None
     if biased:
         assembler.given(len(positions) + biased[0], register=0)
-    for register, position in enumerate(range(2, len(inputs)), 1):
+    for register, position in enumerate(range(first_other, len(inputs)), 1):
         assembler.given(positions.index(position), register)
     code = assembler.assemble(first_output=1 + len(others))
 
@@ -66,31 +112,25 @@ def lower(
         is_same = desc.dtype == sums.dtype
         return copy_function(desc) if is_same else f"{type_name(desc)}_to_{type_name(sums)}"
 
-    is_packed = b.is_weight and b.desc.rank == 2 and 0 not in b.desc.shape
+    is_packed = all(x.is_weight for x in weights) and b.desc.rank == 2 and 0 not in b.desc.shape
     attributes: dict[str, Any] = {
         **code,
         "sum": og.dtype_code(sums.dtype),
         "load_a": load(a.desc),
-        "load_b": load(b.desc),
+        "load_b": copy_function(b.desc) if is_quantized else load(b.desc),
+        "copy_a": copy_function(a.desc),
+        "quantized": is_quantized,
         "bias": bool(biased),
         "packed": is_packed,
         "plain": code["functions"] == copy_function(sums) and code["code"][2] == 0,
     }
-    order = [0, 1, *([biased[1]] if biased else []), *range(2, len(inputs))]
-    packings = {1: _panels(b.desc, sums.dtype.itemsize, properties)} if is_packed else {}
-    return og.KernelCall("matmul", attributes, order, packings)
-
-
-def packings(
-    a: og.TensorDesc, weights: Sequence[og.TensorDesc], properties: Mapping[str, Any]
-) -> list[Panels]:
-    return [_panels(weight, max(4, a.dtype.itemsize), properties) for weight in weights]
-
-
-def _panels(weight: og.TensorDesc, sum_size: int, properties: Mapping[str, Any]) -> Panels:
-    lanes = properties["vector_bytes"] // sum_size
-    whole_vectors = -(-weight.static_shape[1] // lanes) * lanes
-    return Panels(min(properties["panel_bytes"] // sum_size, whole_vectors))
+    order = [
+        *range(first_other),
+        *([biased[1]] if biased else []),
+        *range(first_other, len(inputs)),
+    ]
+    packed = dict(enumerate(packings(a.desc, descs[1:], properties), 1)) if is_packed else {}
+    return og.KernelCall("matmul", attributes, order, packed)
 
 
 def _find_bias(

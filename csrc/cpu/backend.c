@@ -10,44 +10,61 @@
 
 enum { HUGE_PAGE = 2 << 20, DLPACK_CPU = 1 };
 
-/* The instruction sets that this processor and its operating system support, best first. */
-static const char *usable_isas(const cpu_isa *isas[4]) {
-  const char *names = "baseline";
-  int count = 0;
+typedef struct {
+  const char *name;
+  const cpu_isa *kernels;
+  const narrow_products *narrow;
+} isa_level;
+
+/* Each includes those before it. */
+static const isa_level levels[] = {
+    {"baseline", &isa_baseline, &narrow_baseline},
 #if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    names = "avx2 baseline";
-    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-        __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
-      names = "avx512 avx2 baseline";
-      isas[count++] = &isa_avx512;
-    }
-    isas[count++] = &isa_avx2;
-  }
+    {"avx2", &isa_avx2, &narrow_avx2},
+    {"avx512", &isa_avx512, &narrow_avx512},
+    {"avx512_vnni", &isa_avx512, &narrow_avx512_vnni},
+    {"avx512_bf16", &isa_avx512, &narrow_avx512_bf16},
 #endif
-  isas[count++] = &isa_baseline;
-  isas[count] = NULL;
-  return names;
+};
+
+/* The last that this processor and its operating system support. */
+static int best_level(void) {
+#if defined(__x86_64__)
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 0;
+  if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512dq") ||
+      !__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512vl"))
+    return 1;
+  if (!__builtin_cpu_supports("avx512vnni")) return 2;
+  return __builtin_cpu_supports("avx512bf16") ? 4 : 3;
+#else
+  return 0;
+#endif
 }
 
 static og_status open_device(int32_t index, og_attributes options, og_device **opened,
                              og_device_facts *facts) {
   if (index != 0) return og_fail(OG_FAILED, "expected device 0, the only CPU, found %d", index);
-  const cpu_isa *isas[4], **isa = isas;
-  const char *names = usable_isas(isas), *wanted = og_text(options, "isa", isas[0]->name);
-  while (*isa && strcmp((*isa)->name, wanted) != 0) isa++;
-  if (!*isa)
+  const char *wanted = og_text(options, "isa", levels[best_level()].name);
+  const isa_level *chosen = NULL;
+  char names[sizeof(*opened)->isa_names] = "";
+  for (int level = best_level(); level >= 0; level--) {
+    if (strcmp(levels[level].name, wanted) == 0) chosen = &levels[level];
+    strcat(strcat(names, levels[level].name), level ? " " : "");
+  }
+  if (!chosen)
     return og_fail(OG_FAILED, "expected an isa that this processor has (%s), found '%.40s'", names,
                    wanted);
   og_device *device = *opened = calloc(1, sizeof *device);
   if (!device) return og_fail(OG_OUT_OF_MEMORY, "no memory for a device");
-  device->isa = *isa;
+  device->isa = chosen->kernels;
+  device->narrow = chosen->narrow;
   device->threads = (int)smaller(og_integer(options, "threads", 1), MAX_THREADS);
   int64_t *numbers = device->numbers;
-  numbers[0] = device->threads, numbers[1] = (*isa)->vector_bytes, numbers[2] = (*isa)->panel_bytes;
+  numbers[0] = device->threads, numbers[1] = device->isa->vector_bytes,
+  numbers[2] = device->isa->panel_bytes;
   const og_attribute properties[] = {
-      {.name = "isa", .text = (*isa)->name},
-      {.name = "isas", .text = names},
+      {.name = "isa", .text = chosen->name},
+      {.name = "isas", .text = strcpy(device->isa_names, names)},
       {.name = "threads", .count = 1, .integers = &numbers[0]},
       {.name = "vector_bytes", .count = 1, .integers = &numbers[1]},
       {.name = "panel_bytes", .count = 1, .integers = &numbers[2]},

@@ -9,8 +9,10 @@ enum { CACHE_LINE = 64 };
 
 struct og_device {
   const cpu_isa *isa;
+  const narrow_products *narrow;
   int threads;
   int64_t numbers[3];
+  char isa_names[80];
   og_attribute properties[5];
 };
 

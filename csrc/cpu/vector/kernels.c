@@ -11,6 +11,8 @@
 
 #include "convert.h"
 #include "product.h"
+
+#include "plain_products.h"
 #include "reduce.h"
 
 #include "attend_operands.h"

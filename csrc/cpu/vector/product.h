@@ -1,5 +1,5 @@
-/* The matrix product of one cache block. Each element is summed in the same order,
- * whichever register tile computes it, so a row's bits do not depend on the other rows. */
+/* The matrix product of one cache block, for any format of terms. Each element is summed in the
+ * same order, whichever register tile computes it, so a row's bits do not depend on other rows. */
 
 enum {
   PANEL_VECTORS = VECTOR_REGISTERS / 8,
@@ -10,7 +10,7 @@ enum {
 
 /* The share of a block that `count` register tiles, side by side, compute. */
 typedef struct {
-  const char *a, *b, *addend, *prefetch;
+  const char *a, *b, *scales, *addend, *prefetch;
   char *c;
   int64_t count, depth, addend_row, prefetch_step;
   int64_t last_bytes; /* of columns in a tile's last vector; more than a vector's means all */
@@ -19,23 +19,101 @@ typedef struct {
 
 /* Every type's sums are carried as float32v: casts around float32's own would cost registers. */
 typedef float32v sum_vector;
-typedef sum_vector (*multiply_add_function)(bits a, bits b, sum_vector c);
 
-#define DEFINE_LANE_PRODUCT(T)                                       \
+/* A step takes a group of terms from b, in `parts` multiplications that each take a lane of a. */
+typedef struct {
+  int size; /* bytes of a lane */
+  int group, parts, run;
+  int b_vector; /* bytes of b in a step, for one vector of sums */
+  bool is_quantized;
+  bits (*load_b)(const char *from, int part);
+  sum_vector (*multiply_add)(bits a, bits b, sum_vector c);
+  bits (*add)(bits, bits);
+} term_format;
+
+/* In a quantised row of a, this follows each block of terms. */
+typedef struct {
+  float scale;
+  int32 offset; /* takes back what the 128 in each step of b adds */
+} block_scale;
+
+#define A_RUN_BYTES(size, group, parts, run, is_quantized) \
+  (run / group * parts * size + (is_quantized ? run / SCALED_TERMS * (int)sizeof(block_scale) : 0))
+
+INLINE bits load_whole(const char *from, int part) { return (void)part, load(from); }
+
+#define DEFINE_LANE_ARITHMETIC(T)                                    \
   INLINE sum_vector T##_multiply_add(bits a, bits b, sum_vector c) { \
     return (sum_vector)fma_##T((T##v)a, (T##v)b, (T##v)c);           \
   }                                                                  \
   INLINE bits T##_add(bits a, bits b) { return (bits)((T##v)a + (T##v)b); }
 
-INLINE void add_outer_product(multiply_add_function multiply_add, int size, int rows, int vectors,
+/* Where a register tile has got to. */
+typedef struct {
+  const char *a, *b;
+  prefetch_run ahead;
+} tile_cursor;
+
+INLINE void add_outer_product(const term_format *format, int part, int rows, int vectors,
                               const char *a, int64_t a_row, const char *b, int64_t b_panel,
                               sum_vector sums[STRIP_ROWS][MOST_VECTORS]) {
+  if (part) __asm__ volatile("" : "+r"(b)); /* loading again is cheaper than keeping */
   bits right[MOST_VECTORS];
-  UNROLLED(v, vectors)
-    right[v] = load(b + v / PANEL_VECTORS * b_panel + v % PANEL_VECTORS * VECTOR_BYTES);
   UNROLLED(i, rows) {
-    bits left = load_repeated(a + i * a_row, size);
-    UNROLLED(v, vectors) sums[i][v] = multiply_add(left, right[v], sums[i][v]);
+    const bits left = load_repeated(a + i * a_row + part * format->size, format->size);
+    UNROLLED(v, vectors) {
+      const int64_t offset = v / PANEL_VECTORS * b_panel + v % PANEL_VECTORS * format->b_vector;
+      if (i == 0) right[v] = format->load_b(b + offset, part);
+      sums[i][v] = format->multiply_add(left, right[v], sums[i][v]);
+    }
+  }
+}
+
+INLINE void add_terms(const term_format *format, int rows, int vectors, const product_block *block,
+                      int64_t depth, tile_cursor *at, sum_vector sums[STRIP_ROWS][MOST_VECTORS]) {
+  const int64_t a_row = block->a_row, b_panel = block->b_panel;
+  const int64_t b_step = block->b_row * format->group, ahead_step = at->ahead.step * format->group;
+  _Pragma("GCC unroll 4") for (int64_t k = (uint64)depth / format->group; k > 0; k--) {
+    add_outer_product(format, 0, rows, vectors, at->a, a_row, at->b, b_panel, sums);
+    if (format->parts == 2)
+      add_outer_product(format, 1, rows, vectors, at->a, a_row, at->b, b_panel, sums);
+    at->a += format->parts * format->size;
+    at->b += b_step;
+    if (rows > 3) {
+      UNROLLED(line, (PANEL_BYTES + 127) / 128)
+        __builtin_prefetch(at->ahead.data + 64 * line, 0, 2);
+      at->ahead.data += ahead_step;
+    }
+  }
+  if (format->group == 1) return;
+  UNROLLED(i, rows)
+    UNROLLED(v, vectors) SETTLE(sums[i][v]);
+}
+
+/* Each block of terms is summed exactly, in integers, and then scaled. */
+INLINE void add_quantized_terms(const term_format *format, int rows, int vectors,
+                                const product_block *block, int64_t depth, const char *scales,
+                                tile_cursor *at, sum_vector sums[STRIP_ROWS][MOST_VECTORS]) {
+  const int64_t steps_bytes = SCALED_TERMS / format->group * format->parts * format->size;
+  for (; depth > 0; depth -= SCALED_TERMS, scales += 2 * block->b_row) {
+    const char *const left = at->a + steps_bytes;
+    sum_vector exact[STRIP_ROWS][MOST_VECTORS];
+    UNROLLED(i, rows)
+      UNROLLED(v, vectors)
+        exact[i][v] =
+            (sum_vector)load_repeated(left + i * block->a_row + offsetof(block_scale, offset), 4);
+    add_terms(format, rows, vectors, block, depth < SCALED_TERMS ? depth : SCALED_TERMS, at, exact);
+    __asm__ volatile("" : : "r"(sums) : "memory"); /* they must leave the registers to `exact` */
+    UNROLLED(v, vectors) {
+      const float32v right = load_bfloat16(scales + v / PANEL_VECTORS * block->scales_panel +
+                                           v % PANEL_VECTORS * VECTOR_BYTES / 2);
+      UNROLLED(i, rows) {
+        const float32v scale = (float32v)load_repeated(left + i * block->a_row, 4) * right;
+        sums[i][v] =
+            fma_float32(__builtin_convertvector((int32v)exact[i][v], float32v), scale, sums[i][v]);
+      }
+    }
+    at->a = left + sizeof(block_scale);
   }
 }
 
@@ -55,44 +133,41 @@ INLINE void store_sums(bits (*add)(bits, bits), int rows, int vectors, int64_t l
     }
 }
 
-INLINE void multiply_tiles(multiply_add_function multiply_add, bits (*add)(bits, bits), int size,
-                           int rows, int vectors, const product_block *block,
-                           register_tiles *tiles) {
-  const int64_t a_row = block->a_row, b_row = block->b_row, b_panel = block->b_panel;
+INLINE void multiply_tiles(const term_format *format, int rows, int vectors,
+                           const product_block *block, register_tiles *tiles) {
   for (int64_t tile = 0; tile < tiles->count; tile++) {
     sum_vector sums[STRIP_ROWS][MOST_VECTORS];
     UNROLLED(i, rows)
       UNROLLED(v, vectors) sums[i][v] = (sum_vector){0};
-    const int64_t b_offset = tile * (vectors / PANEL_VECTORS) * b_panel;
-    const char *a = tiles->a, *b = tiles->b + b_offset;
-    prefetch_run ahead = {tiles->prefetch + b_offset, tiles->prefetch_step};
-    if (tiles->upcoming != block->upcoming_end) ahead = *tiles->upcoming++;
-    _Pragma("GCC unroll 4") for (int64_t k = tiles->depth; k > 0; k--, a += size, b += b_row) {
-      add_outer_product(multiply_add, size, rows, vectors, a, a_row, b, b_panel, sums);
-      if (rows > 3) {
-        UNROLLED(line, (PANEL_BYTES + 127) / 128) __builtin_prefetch(ahead.data + 64 * line, 0, 2);
-        ahead.data += ahead.step;
-      }
-    }
-    __builtin_prefetch(ahead.data, 0, 2); /* an unaligned run ends in one more line */
+    const int64_t panel = tile * (vectors / PANEL_VECTORS), b_offset = panel * block->b_panel;
+    tile_cursor at = {
+        tiles->a, tiles->b + b_offset, {tiles->prefetch + b_offset, tiles->prefetch_step}};
+    if (tiles->upcoming != block->upcoming_end) at.ahead = *tiles->upcoming++;
+    if (format->is_quantized)
+      add_quantized_terms(format, rows, vectors, block, tiles->depth,
+                          tiles->scales + panel * block->scales_panel, &at, sums);
+    else add_terms(format, rows, vectors, block, tiles->depth, &at, sums);
+    __builtin_prefetch(at.ahead.data, 0, 2); /* an unaligned run ends in one more line */
     const int64_t offset = tile * vectors * VECTOR_BYTES;
     const char *addend = tiles->addend ? tiles->addend + offset : NULL;
-    store_sums(add, rows, vectors, tiles->last_bytes, sums, addend, tiles->addend_row,
+    store_sums(format->add, rows, vectors, tiles->last_bytes, sums, addend, tiles->addend_row,
                tiles->c + offset, block->c_row);
   }
 }
 
 typedef void (*tile_product)(const product_block *block, register_tiles *tiles);
 
-static inline void multiply_in_runs(tile_product multiply, const product_block *block,
-                                    register_tiles *tiles, int size) {
-  for (int64_t left = block->depth;; left -= SUM_RUN) {
-    tiles->depth = left < SUM_RUN ? left : SUM_RUN;
+INLINE void multiply_in_runs(const term_format *format, tile_product multiply,
+                             const product_block *block, register_tiles *tiles) {
+  const int run = format->run;
+  for (int64_t left = block->depth;; left -= run) {
+    tiles->depth = left < run ? left : run;
     multiply(block, tiles);
-    if (left <= SUM_RUN) return;
-    tiles->a += SUM_RUN * size;
-    tiles->b += SUM_RUN * block->b_row;
-    tiles->prefetch += SUM_RUN * tiles->prefetch_step;
+    if (left <= run) return;
+    tiles->a += A_RUN_BYTES(format->size, format->group, format->parts, run, format->is_quantized);
+    tiles->b += run * block->b_row;
+    if (format->is_quantized) tiles->scales += run / SCALED_TERMS * 2 * block->b_row;
+    tiles->prefetch += run * tiles->prefetch_step;
     tiles->addend = tiles->c;
     tiles->addend_row = block->c_row;
   }
@@ -100,10 +175,10 @@ static inline void multiply_in_runs(tile_product multiply, const product_block *
 
 /* `products[rows - 1][n]` has tiles of 2^n vectors of columns. Fewer rows leave registers for more
  * columns, which keeps enough independent sums in flight. */
-static void multiply_block(const product_block *block, int size,
+INLINE void multiply_block(const term_format *format, const product_block *block,
                            const tile_product (*products)[4]) {
   const int64_t strips = (block->rows + STRIP_ROWS - 1) / STRIP_ROWS;
-  const int64_t bytes = block->columns * size;
+  const int64_t bytes = block->columns * format->size;
   register_tiles tiles = {.upcoming = block->upcoming};
   if (block->b_next) tiles.prefetch_step = strips > 1 ? block->b_row / strips : block->b_row;
   for (int64_t strip = 0, row = 0; strip < strips; strip++) {
@@ -115,10 +190,14 @@ static void multiply_block(const product_block *block, int size,
       const int64_t whole_tiles = left / VECTOR_BYTES >> n;
       const bool is_by_panel = VECTOR_BYTES << n >= PANEL_BYTES;
       /* Weights that stream from memory are read in the order that they are stored in. */
-      const bool is_in_order = block->depth <= SUM_RUN || !block->b_next;
+      const bool is_in_order = block->depth <= format->run || !block->b_next;
       tiles.count = whole_tiles && is_by_panel && is_in_order ? whole_tiles : 1;
       tiles.last_bytes = left - (((int64_t)1 << n) - 1) * VECTOR_BYTES;
-      const int64_t b_offset = done / PANEL_BYTES * block->b_panel + done % PANEL_BYTES;
+      const int64_t b_offset = done / PANEL_BYTES * block->b_panel +
+                               done % PANEL_BYTES / VECTOR_BYTES * format->b_vector;
+      if (format->is_quantized)
+        tiles.scales =
+            block->scales + done / PANEL_BYTES * block->scales_panel + done % PANEL_BYTES / 2;
       tiles.a = block->a + row * block->a_row;
       tiles.b = tiles.prefetch = block->b + b_offset;
       if (block->b_next)
@@ -126,7 +205,7 @@ static void multiply_block(const product_block *block, int size,
       tiles.c = block->c + row * block->c_row + done;
       tiles.addend = block->addend ? block->addend + row * block->addend_row + done : NULL;
       tiles.addend_row = block->addend_row;
-      multiply_in_runs(products[rows - 1][n], block, &tiles, size);
+      multiply_in_runs(format, products[rows - 1][n], block, &tiles);
     }
     row += rows;
   }
@@ -137,8 +216,7 @@ static void multiply_block(const product_block *block, int size,
 
 #define DEFINE_TILE(T, rows, vectors)                                                     \
   static void T##_##rows##x##vectors(const product_block *block, register_tiles *tiles) { \
-    if (FITS(rows, vectors))                                                              \
-      multiply_tiles(T##_multiply_add, T##_add, sizeof(T), rows, vectors, block, tiles);  \
+    if (FITS(rows, vectors)) multiply_tiles(&T##_terms, rows, vectors, block, tiles);     \
   }
 #define TILE_ENTRY(T, rows, vectors) FITS(rows, vectors) ? T##_##rows##x##vectors : NULL,
 
@@ -147,15 +225,10 @@ static void multiply_block(const product_block *block, int size,
 #define TILE_ENTRIES(T, rows) {EACH_WIDTH(TILE_ENTRY, T, rows)},
 #define EACH_HEIGHT(X, T) X(T, 1) X(T, 2) X(T, 3) X(T, 4) X(T, 5) X(T, 6)
 
+/* Defines product_T from T_terms. */
 #define DEFINE_PRODUCT(T)                                                            \
-  DEFINE_LANE_PRODUCT(T)                                                             \
   EACH_HEIGHT(DEFINE_TILES, T)                                                       \
   static void product_##T(const product_block *block) {                              \
     static const tile_product tiles[STRIP_ROWS][4] = {EACH_HEIGHT(TILE_ENTRIES, T)}; \
-    multiply_block(block, sizeof(T), tiles);                                         \
+    multiply_block(&T##_terms, block, tiles);                                        \
   }
-
-DEFINE_PRODUCT(float32)
-DEFINE_PRODUCT(float64)
-DEFINE_PRODUCT(int32)
-DEFINE_PRODUCT(int64)

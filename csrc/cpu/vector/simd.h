@@ -1,6 +1,7 @@
 /* Vector types, and the few operations for which the compiler's extensions have no spelling.
  * This is the only file that knows instruction sets. */
 #include <math.h>
+#include <stddef.h>
 #include <string.h>
 
 #include "../isa.h"
@@ -51,6 +52,7 @@ typedef double float64;
 #define VECTOR_OF(T) typedef T T##v __attribute__((vector_size(VECTOR_BYTES)))
 VECTOR_OF(float32);
 VECTOR_OF(float64);
+VECTOR_OF(uint16);
 VECTOR_OF(int32);
 VECTOR_OF(uint32);
 VECTOR_OF(int64);
@@ -73,7 +75,8 @@ INLINE bits load(const char *from) {
 INLINE void store(char *to, bits value) { memcpy(to, &value, sizeof value); }
 
 INLINE bits load_repeated(const char *from, int size) {
-  if (size == 4) return (bits){0} + *(const int32 *)from;
+  typedef int32 pair_aligned __attribute__((aligned(2))); /* two bfloat16 are a lane too */
+  if (size == 4) return (bits){0} + *(const pair_aligned *)from;
   return (bits)((int64v){0} + *(const int64 *)from);
 }
 
@@ -167,4 +170,69 @@ INLINE float32v narrow_halves(float64v low, float64v high) {
 #elif VECTOR_BYTES == 32
 #define load_float16(from) _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)(from)))
 #define store_float16(to, v) _mm_storeu_si128((__m128i *)(to), _mm256_cvtps_ph(v, 0))
+#endif
+
+/* LANES bfloat16 values at a time. */
+INLINE float32v load_bfloat16(const char *from) {
+#if VECTOR_BYTES == 64
+  return (float32v)((uint32v)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *)from))
+                    << 16);
+#elif VECTOR_BYTES == 32
+  return (float32v)((uint32v)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)from)) << 16);
+#else
+  uint16 halves __attribute__((vector_size(VECTOR_BYTES / 2)));
+  memcpy(&halves, from, sizeof halves);
+  return (float32v)(__builtin_convertvector(halves, uint32v) << 16);
+#endif
+}
+
+/* After a loop, keeps GCC from carrying a sum through it twice, as floats and as integers. */
+#if defined(X86)
+#define SETTLE(sum) __asm__ volatile("" : "+v"(sum))
+#else
+#define SETTLE(sum) (void)(sum)
+#endif
+
+/* Each of the following adds to `sums` in its own register. With intrinsics, GCC moves sums about
+ * once a loop adds to each twice, and runs out of registers. */
+
+INLINE float32v add_float32_product(bits a, bits b, float32v sums) {
+#if VECTOR_BYTES > 16
+  __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sums) : "v"(b), "v"(a));
+  return sums;
+#else
+  return fma_float32((float32v)a, (float32v)b, sums);
+#endif
+}
+
+/* In each lane, the two products of its int16 halves. The sums are int32. */
+INLINE float32v add_int16_pairs(bits a, bits b, float32v sums) {
+#if VECTOR_BYTES > 16
+  bits both;
+  __asm__ volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"
+                   : "+v"(sums), "=&v"(both)
+                   : "v"(b), "v"(a));
+  return sums;
+#elif defined(X86)
+  return (float32v)((bits)sums + (bits)_mm_madd_epi16((__m128i)a, (__m128i)b));
+#else
+  return (float32v)((bits)sums + (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16));
+#endif
+}
+
+/* Extensions of AVX-512, for code that is called only where the processor has them. */
+#if VECTOR_BYTES == 64
+#define HAS_DOT_EXTENSIONS
+
+/* VNNI. The bytes of `a` are signed, and those of `b` are not. The sums are int32. */
+INLINE float32v add_byte_quads(bits a, bits b, float32v sums) {
+  __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(b), "v"(a));
+  return sums;
+}
+
+/* BF16. Denormals count as zero. */
+INLINE float32v add_bfloat16_pairs(bits a, bits b, float32v sums) {
+  __asm__("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(b), "v"(a));
+  return sums;
+}
 #endif

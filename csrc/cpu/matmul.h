@@ -1,0 +1,53 @@
+/* The "matmul" kernel: blocked products, each block followed by a fused program while it is hot.
+ *
+ * Operands: a, b, b's scales if it is quantised, an optional bias, the program's other inputs, its
+ * outputs. The program's first register is the product, and its other operands follow. Attributes,
+ * beside the program's: "sum"        the og_dtype that sums are kept in "load_a", "load_b"  the
+ * tile functions that convert a and b to it "copy_a"     the one that copies a "quantized"  whether
+ * b holds int8 steps "bias"       whether there is a bias: a vector over the columns, in the dtype
+ * of the sums "packed"     whether b is stored as [panel][depth / group][panel width][group],
+ * whatever its strides say; the group is 2 for bfloat16 and 4 for steps, which also have 128 added
+ *   "plain"      whether the program only copies the product to the one output */
+#ifndef OPGRAPH_CPU_MATMUL_H
+#define OPGRAPH_CPU_MATMUL_H
+
+#include "program.h"
+
+enum { BLOCK_COLUMN_BYTES = 256, SCALE_BYTES = 2 };
+
+enum { A, B, SCALES };
+
+typedef struct {
+  og_kernel base;
+  program epilogue;
+  product_method method;
+  tile_function load_a, load_b; /* NULL where the product can read the operand in place */
+  bool has_bias, is_packed, is_tall, writes_in_place;
+  bool stages_a;    /* loads all of it before the product, and not each band for each block */
+  int last_operand; /* of the product: b, its scales or the bias */
+  bool keeps_sums;  /* of a whole block, and not just of one band */
+  int threads, staging_threads;
+  int64_t size, a_size, b_size; /* bytes of a sum, and of an element of a and of b */
+  int64_t panel_columns;
+  int64_t a_depth, depth; /* the second is padded to whole groups */
+  int64_t a_depth_stride, b_depth_stride, b_column_stride, scales_row, scales_column;
+  int64_t staged_row, staged_rows; /* bytes of a row of a once staged, and rows in one task */
+  int64_t block_rows, block_columns, row_blocks, column_blocks, tasks;
+  int64_t block_depth, most_depth; /* the last block may be deeper, to leave no sliver */
+  int64_t band_rows; /* of a block, that are loaded, multiplied and finished together */
+  int64_t epilogue_rows;
+  int64_t a_scratch, b_scratch, scales_scratch, c_scratch,
+      scratch_bytes; /* offsets in a thread's workspace */
+  nest loops;        /* over the product; a moves only with the rows, and b only with the planes */
+  instruction code[];
+} matmul_kernel;
+
+/* Long rows start on cache lines. Short ones stay dense, for the epilogue's sake. */
+static inline int64_t scratch_row_bytes(const matmul_kernel *self, int64_t columns) {
+  const int64_t bytes = columns * self->size;
+  return bytes > BLOCK_COLUMN_BYTES ? round_up(bytes, CACHE_LINE) : bytes;
+}
+
+og_status launch_matmul(const og_kernel *kernel, void *binding, og_stream *stream, int32_t step);
+
+#endif

@@ -1,0 +1,236 @@
+/* Setting the "matmul" kernel up: its method, its blocks and its workspace. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "matmul.h"
+
+enum {
+  /* A block of b that stays in L2 while strips of a pass over it. */
+  BLOCK_RUNS = 3,
+  BLOCK_ROWS = 44 * STRIP_ROWS,
+  TASKS_PER_THREAD = 4,
+  /* Up to this many rows, copying b into panels costs more than it saves. */
+  MOST_ROWS_UNPACKED = 2 * STRIP_ROWS,
+  /* With more, blocks are tall, so that many rows share each copy, and as wide as L2 allows. */
+  TALL_BLOCK_ROWS = 2048,
+  TALL_ROW_BYTES = 8192,
+  TALL_B_BYTES = 256 << 10,
+  TALL_B_PANELS = 10, /* at the least: processors with wider panels have a larger L2 */
+  /* Fetching a column of b costs as much as multiplying it by so many rows. */
+  B_COST = 12,
+  /* In products, for each piece that a row of the result is cut into. The hardware prefetches past
+   * a piece's end, and so takes lines from the thread that is writing the next. */
+  CUT_COST = 512,
+  STAGED_ELEMENTS = 8192, /* in one task */
+};
+
+/* Batch axes that b does not vary along merge into the rows. */
+static void describe_loops(matmul_kernel *self, const og_node *node) {
+  og_desc a = node->descs[A], b = node->descs[B];
+  self->a_depth = a.shape[a.rank - 1];
+  self->depth = round_up(self->a_depth, self->method.group);
+  self->a_depth_stride = a.strides[a.rank - 1] * self->a_size;
+  self->b_depth_stride =
+      (self->is_packed ? self->panel_columns : b.strides[b.rank - 2]) * self->b_size;
+  self->b_column_stride = (self->is_packed ? 1 : b.strides[b.rank - 1]) * self->b_size;
+  a.shape[a.rank - 1] = b.shape[b.rank - 2] = 1;
+  b.strides[b.rank - 1] = 0;
+  nest *loops = &self->loops;
+  nest_add(loops, &a);
+  nest_add(loops, &b);
+  if (self->method.quantize) {
+    self->scales_row = node->descs[SCALES].strides[0] * SCALE_BYTES;
+    self->scales_column = node->descs[SCALES].strides[1] * SCALE_BYTES;
+    nest_add(loops, &(og_desc){.dtype = node->descs[SCALES].dtype});
+  }
+  for (int k = loops->operands; k < node->input_count + node->output_count; k++)
+    nest_add(loops, &node->descs[k]);
+  nest_simplify(loops, true);
+  if (loops->strides[loops->rank - 2][B] != 0) nest_insert(loops, loops->rank - 1);
+}
+
+static void set_blocks(matmul_kernel *self, int64_t row_blocks, int64_t column_blocks) {
+  const int64_t rows = nest_rows(&self->loops), columns = nest_columns(&self->loops);
+  self->block_rows = smaller(rows, round_up(divide_up(rows, row_blocks), STRIP_ROWS));
+  self->block_columns = round_up(divide_up(columns, column_blocks), self->panel_columns);
+  self->row_blocks = divide_up(rows, self->block_rows);
+  self->column_blocks = divide_up(columns, self->block_columns);
+  self->tasks = nest_planes(&self->loops) * self->row_blocks * self->column_blocks;
+}
+
+/* Many small blocks, for a b that needs no copying or that few rows use. */
+static void choose_small_blocks(matmul_kernel *self) {
+  const int64_t rows = nest_rows(&self->loops), columns = nest_columns(&self->loops);
+  const int64_t planes = nest_planes(&self->loops), width = self->panel_columns;
+  const int64_t wide = rows <= STRIP_ROWS / 2 ? 2 : 1; /* b is read once, so L2 does not matter */
+  int64_t column_blocks = divide_up(columns * self->size, wide * BLOCK_COLUMN_BYTES);
+  int64_t row_blocks = divide_up(rows, BLOCK_ROWS);
+  while (self->threads > 1) {
+    const int64_t tasks = planes * row_blocks * column_blocks;
+    const bool is_even = tasks % self->threads == 0;
+    if (tasks >= self->threads * TASKS_PER_THREAD * (is_even ? 1 : 3)) break;
+    const int64_t height = rows / row_blocks, breadth = columns / column_blocks;
+    if (height >= 8 * STRIP_ROWS && height >= breadth / 2) row_blocks++;
+    else if (breadth > (is_even ? 4 : 1) * width) column_blocks++;
+    else if (height >= 2 * STRIP_ROWS && !is_even) row_blocks++;
+    else break;
+  }
+  set_blocks(self, row_blocks, column_blocks);
+  self->block_depth = self->most_depth = BLOCK_RUNS * self->method.run;
+  self->band_rows = self->block_rows;
+}
+
+/* Roughly when the last thread finishes. Part of a task is lost, as threads never keep in step. */
+static double finishing_time(const matmul_kernel *self) {
+  const int64_t columns = smaller(self->block_columns, nest_columns(&self->loops));
+  const int64_t a_cost = self->panel_columns / 2; /* in columns, of fetching a row of a */
+  const int64_t row = columns + a_cost + CUT_COST / larger(1, self->depth);
+  const double task = (double)(self->block_rows + B_COST) * (double)row;
+  return task * ((double)divide_up(self->tasks, self->threads) + (self->threads > 1 ? 0.05 : 0));
+}
+
+/* Few large blocks, since each copies its part of b, in numbers that keep all threads busy. */
+static void choose_tall_blocks(matmul_kernel *self, const cpu_isa *isa) {
+  const int64_t rows = nest_rows(&self->loops), columns = nest_columns(&self->loops);
+  const int64_t b_bytes = larger(TALL_B_BYTES, TALL_B_PANELS * isa->panel_bytes * SUM_RUN);
+  const int64_t run = larger(1, smaller(self->depth, SUM_RUN));
+  const int64_t widest = smaller(b_bytes / run, TALL_ROW_BYTES) / self->size;
+  const int64_t fewest_down = divide_up(rows, TALL_BLOCK_ROWS);
+  const int64_t fewest_across = divide_up(columns, widest + self->panel_columns);
+  int64_t best_down = fewest_down, best_across = fewest_across;
+  double soonest = INFINITY;
+  for (int64_t across = fewest_across; across < fewest_across + self->threads; across++) {
+    const int64_t abreast = nest_planes(&self->loops) * across;
+    const int64_t fewest_turns = divide_up(abreast * fewest_down, self->threads);
+    for (int64_t more = 0; more < 2 * TASKS_PER_THREAD; more++) {
+      const int64_t down =
+          larger(fewest_down + more, (fewest_turns + more) * self->threads / abreast);
+      set_blocks(self, down, across);
+      if (finishing_time(self) >= soonest) continue;
+      soonest = finishing_time(self), best_down = down, best_across = across;
+    }
+  }
+  set_blocks(self, best_down, best_across);
+  const int64_t runs = b_bytes / (self->block_columns * self->size * SUM_RUN);
+  self->block_depth = smaller(BLOCK_RUNS, larger(1, runs)) * SUM_RUN;
+  self->most_depth = self->block_depth + SUM_RUN / 4;
+  const int64_t band = round_up(divide_up(TILE_ELEMENTS, self->block_columns), STRIP_ROWS);
+  self->band_rows = smaller(self->block_rows, band);
+}
+
+static void choose_blocks(matmul_kernel *self, const og_device *device) {
+  const int64_t rows = nest_rows(&self->loops), columns = nest_columns(&self->loops);
+  /* A product of few rows is bound by reading b, which costs about as much as four rows. */
+  const double vectors =
+      (double)nest_planes(&self->loops) * (double)divide_up(columns * self->size, 32);
+  self->threads = threads_for(device, vectors * ((double)(rows + 4) * (double)self->depth / 2 +
+                                                 (double)rows * self->epilogue.cost));
+  self->is_tall = !self->is_packed && !self->method.quantize && rows > MOST_ROWS_UNPACKED;
+  if (self->is_tall) choose_tall_blocks(self, device->isa);
+  else choose_small_blocks(self);
+  self->threads = (int)smaller(self->threads, self->tasks);
+}
+
+static void reserve_scratch(matmul_kernel *self) {
+  const int64_t rows = self->band_rows, columns = self->block_columns;
+  const int64_t depth = smaller(self->most_depth, self->depth), depth_bytes = depth * self->size;
+  self->epilogue_rows = smaller(rows, larger(1, TILE_ELEMENTS / columns));
+  self->a_scratch = program_reserve(&self->epilogue, self->epilogue_rows, columns);
+  const int64_t a_bytes = self->load_a && !self->stages_a ? rows * depth_bytes : 0;
+  int64_t b_bytes = self->load_b ? columns * depth_bytes : 0, scales_bytes = 0;
+  if (self->method.quantize && !self->is_packed) {
+    b_bytes = columns * depth;
+    scales_bytes = columns * divide_up(depth, SCALED_TERMS) * SCALE_BYTES;
+  }
+  self->b_scratch = self->a_scratch + round_up(a_bytes, CACHE_LINE);
+  self->scales_scratch = self->b_scratch + round_up(b_bytes, CACHE_LINE);
+  self->c_scratch = self->scales_scratch + round_up(scales_bytes, CACHE_LINE);
+  self->keeps_sums = self->writes_in_place || self->depth > self->most_depth;
+  const int64_t kept_rows = self->keeps_sums ? self->block_rows : rows;
+  const int64_t c_bytes = self->writes_in_place ? 0 : kept_rows * scratch_row_bytes(self, columns);
+  self->scratch_bytes = self->c_scratch + round_up(c_bytes, CACHE_LINE);
+  const int64_t staged = nest_planes(&self->loops) * nest_rows(&self->loops) * self->staged_row;
+  self->base.workspace_bytes = (uint64_t)(self->threads * self->scratch_bytes + staged);
+}
+
+/* NULL unless some method reads this b as it is, although it is narrower than the sums. */
+static const product_method *narrow_method(const matmul_kernel *self, const og_node *node,
+                                           const narrow_products *narrow) {
+  if (og_integer(node->attributes, "quantized", 0)) return narrow->quantized;
+  if (!self->is_packed) return NULL;
+  if (node->descs[B].dtype == OG_FLOAT16) return narrow->float16;
+  if (node->descs[B].dtype != OG_BFLOAT16) return NULL;
+  const bool has_pairs = node->descs[A].dtype == OG_BFLOAT16 && narrow->bfloat16_pairs;
+  return has_pairs ? narrow->bfloat16_pairs : narrow->bfloat16;
+}
+
+static product_method plain_method(const cpu_isa *isa, og_dtype sum) {
+  const int64_t size = og_dtype_size(sum);
+  const product_function multiply = sum == OG_FLOAT32   ? isa->product_float32
+                                    : sum == OG_FLOAT64 ? isa->product_float64
+                                    : size == 4         ? isa->product_int32
+                                                        : isa->product_int64;
+  return (product_method){multiply, 1, SUM_RUN, SUM_RUN * size, NULL};
+}
+
+/* `is_native` says whether the method takes a in its dtype. */
+static void choose_loading_of_a(matmul_kernel *self, const og_device *device, bool is_native) {
+  const product_method *method = &self->method;
+  if (is_native && self->a_depth_stride == self->a_size && self->depth == self->a_depth) {
+    self->load_a = NULL;
+    return;
+  }
+  self->stages_a = method->group > 1 || (self->is_packed && self->column_blocks > 2);
+  if (!self->stages_a) return;
+  const int64_t elements = nest_planes(&self->loops) * nest_rows(&self->loops) * self->depth;
+  self->staging_threads = threads_for(device, (double)elements / 2);
+  self->staged_rows = divide_up(STAGED_ELEMENTS, larger(1, self->depth));
+  const int64_t terms = round_up(self->depth, method->quantize ? SCALED_TERMS : 1);
+  self->staged_row = terms * method->a_run_bytes / method->run;
+}
+
+og_status setup_matmul(const og_device *device, const og_node *node, og_kernel **kernel) {
+  const cpu_isa *isa = device->isa;
+  const int operands = node->input_count + node->output_count;
+  if (operands > MAX_OPERANDS)
+    return og_fail(OG_FAILED, "expected at most %d operands", MAX_OPERANDS);
+  og_status status =
+      og_new_kernel(sizeof(matmul_kernel) + program_bytes(node), launch_matmul, kernel);
+  if (status != OG_OK) return status;
+  matmul_kernel *self = (matmul_kernel *)*kernel;
+  self->has_bias = og_integer(node->attributes, "bias", 0);
+  self->is_packed = og_integer(node->attributes, "packed", 0);
+  const og_dtype sum = (og_dtype)og_integer(node->attributes, "sum", OG_FLOAT32);
+  const product_method *narrow = narrow_method(self, node, device->narrow);
+  const bool has_pairs = narrow && narrow == device->narrow->bfloat16_pairs;
+  self->method = narrow ? *narrow : plain_method(isa, sum);
+  self->last_operand = (self->method.quantize ? SCALES : B) + self->has_bias;
+  status = program_load(&self->epilogue, isa, node, operands - self->last_operand, self->code);
+  if (status != OG_OK) return status;
+  self->load_a = self->method.quantize ? self->method.quantize
+                                       : named_function(isa, node, has_pairs ? "copy_a" : "load_a");
+  self->load_b = named_function(isa, node, "load_b");
+  if (!self->load_a || !self->load_b) return og_fail(OG_FAILED, "expected 'load_a' and 'load_b'");
+
+  const og_desc *a = &node->descs[A], *b = &node->descs[B];
+  const int64_t columns = b->shape[b->rank - 1];
+  self->size = og_dtype_size(sum);
+  self->a_size = og_dtype_size(a->dtype);
+  self->b_size = og_dtype_size(b->dtype);
+  self->panel_columns =
+      smaller(isa->panel_bytes, round_up(columns * self->size, isa->vector_bytes)) / self->size;
+  describe_loops(self, node);
+  choose_blocks(self, device);
+
+  choose_loading_of_a(self, device, has_pairs || (a->dtype == sum && !self->method.quantize));
+  const bool is_dense =
+      self->b_column_stride == self->size && columns * self->size % isa->vector_bytes == 0;
+  const bool is_near = self->block_rows <= MOST_ROWS_UNPACKED || llabs(self->b_depth_stride) <= 256;
+  if (narrow || (b->dtype == sum && (self->is_packed || (is_dense && is_near))))
+    self->load_b = NULL;
+  self->writes_in_place =
+      og_integer(node->attributes, "plain", 0) &&
+      (columns == 1 || self->loops.strides[self->loops.rank - 1][operands - 1] == self->size);
+  reserve_scratch(self);
+  return OG_OK;
+}
