@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+
+import attrs
 
 import opgraph as og
 from opgraph import ops
+from opgraph.settings import CAPTURE
 from opgraph_gpu import GpuBackend
 
 __all__ = ["MusaBackend"]
@@ -26,6 +28,9 @@ class MusaBackend(GpuBackend):
     )
     driver_fix = "install the MUSA driver, and add $MUSA_HOME/lib to LD_LIBRARY_PATH"
     variable_prefixes = ("MUSA_",)
+    settings = (
+        attrs.evolve(CAPTURE, default=False, meaning="Off, as graphs are reported to be unstable"),
+    )
     architecture_prefix = "mp_"
     version_pattern = r"MUSART_VERSION\s+(\d+)(\d\d)\d\d\b"
 
@@ -46,12 +51,6 @@ class MusaBackend(GpuBackend):
     def host_options(cls, root: Path) -> list[str]:
         folders = cls.search_folders(root / "lib", root / "lib64")
         return ["-DOG_MUSA", "-isystem", str(root / "include"), *folders, "-lmusart", "-lmublas"]
-
-    @classmethod
-    def switch(cls, name: str, options: Mapping[str, Any]) -> bool | None:
-        """Graphs are reported to be unstable on MUSA, so `capture` is off unless asked for."""
-        given = super().switch(name, options)
-        return bool(given) if name == "capture" else given
 
     def declines(self, operation: og.Operation, inputs: Sequence[og.TensorDesc]) -> str | None:
         if self._is_first_generation:

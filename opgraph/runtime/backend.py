@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Protocol, TypeVar
 
 import attrs
-import numpy as np
 
 from opgraph import ops
 from opgraph.compiler.target import Target
@@ -19,12 +18,9 @@ from opgraph.ir.dtypes import Array
 from opgraph.ir.layout import Layout
 from opgraph.runtime.abi import AttributeValue
 from opgraph.runtime.tables import BACKEND, load_table
+from opgraph.settings import SWITCH, Setting
 
 ENTRY_POINT_GROUP = "opgraph.backends"
-_SWITCH_WORDS = {
-    **dict.fromkeys(("1", "true", "on", "yes"), True),
-    **dict.fromkeys(("0", "false", "off", "no"), False),
-}
 
 Meaning = TypeVar("Meaning")
 
@@ -66,7 +62,9 @@ class Backend(Target):
     """
 
     variable_prefixes: ClassVar[tuple[str, ...]] = ()
-    """Beside OPGRAPH_, for the variables that set its switches and the runtime's."""
+    """Beside OPGRAPH_, for the variables that set its settings and the core's."""
+    settings: ClassVar[tuple[Setting[Any], ...]] = ()
+    """Its own. One with the name of a setting of the core replaces that, as for another default."""
     precision_modes: ClassVar[Mapping[str, Mapping[str, Any]]] = {"default": {}}
     """The options of each way to multiply, by name. The first is exact.
 
@@ -97,23 +95,17 @@ class Backend(Target):
         return {}
 
     @classmethod
-    def switch(cls, name: str, options: Mapping[str, Any]) -> bool | None:
-        """The option `name` if it is given, or else the first of its variables that is set."""
-        if (given := options.get(name)) is not None:
-            if not isinstance(given, int | np.bool) or given not in (0, 1):
-                raise ArgumentError(f"expected True or False for {name}, found {given!r}")
-            return bool(given)
-        return cls.variable(name, _SWITCH_WORDS, "1 or 0")
+    def setting(
+        cls, declared: Setting[Meaning], options: Mapping[str, Any] | None = None
+    ) -> Meaning:
+        """Its option if that is given, or else the first of its variables that is set."""
+        declared = next((own for own in cls.settings if own.name == declared.name), declared)
+        return declared.read((options or {}).get(declared.name), cls.variable_prefixes)
 
     @classmethod
-    def variable(cls, name: str, meanings: Mapping[str, Meaning], expected: str) -> Meaning | None:
-        """What the first of `name`'s variables that is set means. `meanings` is in lower case."""
-        for variable in (prefix + name.upper() for prefix in ("OPGRAPH_", *cls.variable_prefixes)):
-            if word := os.environ.get(variable, "").strip().lower():
-                if word not in meanings:
-                    raise ArgumentError(f"expected {expected} in {variable}, found {word!r}")
-                return meanings[word]
-        return None
+    def switch(cls, name: str, options: Mapping[str, Any]) -> bool | None:
+        """A switch that is not declared: None unless its option or a variable is set."""
+        return cls.setting(Setting[bool | None](name, SWITCH, None, ""), options)
 
     def lower(
         self, operation: ops.Operation, inputs: Sequence[Operand], outputs: Sequence[Operand]

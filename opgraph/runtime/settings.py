@@ -7,27 +7,31 @@ from typing import Any
 
 import attrs
 
+from opgraph import settings
 from opgraph.errors import ArgumentError
 from opgraph.ir.precision import DEFAULT, PRECISIONS
 from opgraph.runtime.backend import Backend
 from opgraph.runtime.device import Device, open_device
 
-_AMP_MODES = {"fp16": "float16", "bf16": "bfloat16"}
-
 
 @attrs.frozen
 class Settings:
-    """All but the first two are switches, which variables set where no option does."""
+    """All but the first two are declared, with their meanings, in `opgraph.settings`."""
 
     fallback: str | None = None
     precision: str = DEFAULT
-    capture: bool = True
-    pinned_feed: bool = True
-    copy_stream: bool | None = None
-    """None leaves it to the next two."""
-    pinned_h2d_on_compute_stream: bool = True
-    pageable_h2d_on_compute_stream: bool = True
-    sync_each_node: bool = False
+    capture: bool = settings.CAPTURE.default
+    pinned_feed: bool = settings.PINNED_FEED.default
+    copy_stream: bool | None = settings.COPY_STREAM.default
+    pinned_h2d_on_compute_stream: bool = settings.PINNED_H2D_ON_COMPUTE_STREAM.default
+    pageable_h2d_on_compute_stream: bool = settings.PAGEABLE_H2D_ON_COMPUTE_STREAM.default
+    sync_each_node: bool = settings.SYNC_EACH_NODE.default
+    check_numerics: bool = settings.CHECK_NUMERICS.default
+    memory_coloring: bool = settings.MEMORY_COLORING.default
+    disable_grappler: bool = settings.DISABLE_GRAPPLER.default
+    dump_graphdef: bool = settings.DUMP_GRAPHDEF.default
+    dump_graphdef_dir: str = settings.DUMP_GRAPHDEF_DIR.default
+    vmodule: tuple[tuple[str, int], ...] = settings.VMODULE.default
 
     @property
     def once_narrowed(self) -> Settings:
@@ -46,17 +50,17 @@ def open_with_settings(name: str, options: Mapping[str, Any]) -> tuple[Device, S
     """Take the runtime's settings from `options`, and open the device with the rest."""
     names = attrs.fields_dict(Settings)
     device = open_device(name, **{key: value for key, value in options.items() if key not in names})
-    switches = {key: device.backend.switch(key, options) for key in list(names)[2:]}
-    given = {key: value for key, value in switches.items() if value is not None}
+    given: dict[str, Any] = {
+        key: device.backend.setting(declared, options) for key, declared in settings.OPTIONS.items()
+    }
     precision = _precision(device.backend, options.get("precision"))
     return device, Settings(options.get("fallback"), precision, **given)
 
 
 def _precision(backend: Backend, given: object) -> str:
     if given is None:
-        if not backend.switch("auto_mixed_precision", {}):
-            return DEFAULT
-        return backend.variable("amp_mode", _AMP_MODES, "FP16 or BF16") or "float16"
+        is_mixed = backend.setting(settings.AUTO_MIXED_PRECISION)
+        return backend.setting(settings.AMP_MODE) if is_mixed else DEFAULT
     if not isinstance(given, str) or given not in PRECISIONS:
         raise ArgumentError(f"expected a precision among {', '.join(PRECISIONS)}; found {given!r}")
     return given
