@@ -14,6 +14,7 @@ from scipy import special
 import backends
 import opgraph as og
 import standin as standins
+from attending import by_definition
 from opgraph import ops
 from opgraph_ascend import AscendBackend
 from support import assert_close, assert_same, build, noise, run
@@ -71,6 +72,9 @@ def use_a_950():
     found = on_ascend(lambda x, index: ops.gather_elements(x, index, 1), X, index)
     assert_same(found, np.take_along_axis(X[:2], index, 1))
     assert "aclnnGather" not in control().calls()
+    head = X.astype(np.float16).reshape(1, 1, 4, 16)
+    assert_close(on_ascend(ops.attention, head, head, head), by_definition(head, head, head), 1e-3)
+    assert "aclnnPromptFlashAttentionV3" not in control().calls()
     assert_refused("CANN does not offer aclnnCumprod on Ascend950PR", ops.cumprod, X)
 
 

@@ -144,7 +144,8 @@ def everything(x):
     table = noise(64, 8)
     tied = ops.gather(table, (x.T > 0).astype("int64")), ops.linear(x, table)
     siblings = x @ noise(8, 2), x @ noise(8, 6)
-    return gelu, weights / weights.sum(-1, keepdims=True), image, rows, *tied, *siblings
+    attended = ops.softmax(x @ x.T) @ x
+    return attended, gelu, weights / weights.sum(-1, keepdims=True), image, rows, *tied, *siblings
 
 
 @pytest.mark.parametrize("name", og.PASSES)

@@ -46,6 +46,7 @@ INDEX, COUNTS = np.array([[3, 0], [1, 1], [2, 0]]), np.array([0, 1, 33, 63])
 IMAGE, FILTERS = floats(2, 4, 7, 6), floats(6, 2, 2, 2)
 NORMAL = (X - X.mean(1, keepdims=True)) / np.sqrt(X.var(1, keepdims=True) + 0.5)
 SOFTMAX = np.exp(CUBE) / np.exp(CUBE).sum(1, keepdims=True)
+HEAD = random.integers(-9, 9, (1, 1, 3, 16)).astype("f2")
 TIES = np.array([[2, 1, 2, 1]])
 
 UNARY = {
@@ -142,6 +143,27 @@ CASES = [
             FILTERS.reshape(2, 3, 2, 2, 2),
         ).reshape(2, 6, 4, 3)
         + X.ravel()[:6, None, None],
+    ),
+    (
+        "PromptFlashAttentionV3",
+        [
+            np.zeros((1, 2, 1, 16), "f2"),
+            HEAD,
+            HEAD,
+            None,
+            np.array([[[[0, 1, 0]]]], bool),
+            *[None] * 7,
+            2,
+            0.25,
+            2**31 - 1,
+            2**31 - 1,
+            "BNSD",
+            1,
+            0,
+            2,
+            OUT,
+        ],
+        np.tile(HEAD[:, :, ::2].mean(2, keepdims=True), (1, 2, 1, 1)),
     ),
     (
         "AvgPool2d",

@@ -9,7 +9,7 @@ import opgraph as og
 from opgraph import ops
 from opgraph.expansions.layers import bits_when_empty
 from opgraph.expansions.retyping import is_copy
-from opgraph_ascend import rotation
+from opgraph_ascend import attention, rotation
 from opgraph_ascend.toolkit import Toolkit
 
 _SAME_NAME = (
@@ -45,6 +45,7 @@ _NAMES: dict[type, str] = {
     ops.Max: "Amax",
     ops.Min: "Amin",
     ops.Argsort: "Sort",
+    attention.FlashAttention: attention.CALL,
     ops.Gather: "GatherV2",
     ops.GatherElements: "Gather",
     ops.Linear: "Addmm",
@@ -102,6 +103,8 @@ def _attributes(operation: og.Operation, inputs: Sequence[og.TensorDesc]) -> dic
         case ops.Linear() | ops.FusedMatmul():
             transposed = isinstance(operation, ops.Linear) and bool(operation.transpose_weight)
             return {"transposed": transposed, "bias_axis": x.rank - 1}
+        case attention.FlashAttention():
+            return {"scale": operation.scale, "has_mask": len(inputs) == 4}
         case ops.Conv():
             slides = operation.slides(x.shape, inputs[1].shape)
             fixed = {"groups": operation.groups, "output_padding": [0] * len(slides)}

@@ -9,7 +9,7 @@ from opgraph import ops
 from opgraph.expansions import Obstacle, Remedy, arithmetic, indexing, retyping
 from opgraph.expansions.layers import multiply_widened
 from opgraph.expansions.shapes import MAX_RANK, by_rows, flattened
-from opgraph_ascend import calls, layers, rotation
+from opgraph_ascend import attention, calls, layers, rotation
 from opgraph_ascend.toolkit import Toolkit
 
 
@@ -23,6 +23,8 @@ def find_obstacle(
         return rotation.find_obstacle(toolkit, inputs)
     if remedy := _composition(toolkit, operation, inputs):
         return Obstacle("it is built from other operations", remedy)
+    if type(operation) is ops.Attention:
+        return attention.find_obstacle(toolkit, operation, inputs)
     if (name := calls.call_name(operation)) is None:
         return Obstacle("aclnn has no operator for it")
     if reason := toolkit.lacks(name):

@@ -90,6 +90,7 @@ _OPERATORS: dict[str, tuple[Set[str], str]] = {
     "Neg": (_NUMBERS, ""),
     "PowTensorTensor": (_FLOATS, ""),
     "ProdDim": (_SUMS, ""),
+    "PromptFlashAttentionV3": ({"float16", "bfloat16"}, "950 910 310P"),
     "ReduceSum": (_SUMS, ""),
     "Relu": (_NARROW | _WORDS, ""),
     "RightShift": (_WORDS | {"uint64"}, "910 310P"),

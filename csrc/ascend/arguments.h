@@ -22,6 +22,8 @@ class Arguments {
   aclTensor *out(size_t index = 0) const { return in(call_.inputs.size() + index); }
   aclDataType out_dtype() const;
   double epsilon() const { return call_.epsilon; }
+  double scale() const { return call_.scale; }
+  int64_t size_of(size_t input, size_t axis) const { return call_.inputs.at(input).shape.at(axis); }
   int64_t integer(const char *name) const { return call_.integers.at(name).at(0); }
   int8_t cube_math_type() const { return static_cast<int8_t>(integer("cube_math_type")); }
   aclIntArray *array(const char *name) { return array(call_.integers.at(name)); }

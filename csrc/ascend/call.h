@@ -42,8 +42,9 @@ struct Call {
   Operator op;
   std::vector<View> inputs, outputs;
   std::map<std::string, Integers> integers = {};
-  double epsilon = 0;
-  bool has_channels = false; // as axis 1 of its tensors, which their format must say
+  double epsilon = 0, scale = 1;
+  bool skips_an_input = false; // an optional one, before another that is given
+  bool has_channels = false;   // as axis 1 of its tensors, which their format must say
 };
 
 } // namespace ascend

@@ -29,7 +29,9 @@ class Executor {
   }
 
   // A tensor's offset is fixed, so only addresses that differ by whole alignments will do.
+  // Whether a NULL input uses up an index is not documented, so no call that has one is moved.
   bool can_move_to(const std::vector<Address> &addresses) const {
+    if (call_.skips_an_input) return false;
     return std::equal(addresses.begin(), addresses.end(), addresses_.begin(),
                       [](Address a, Address b) { return a.shift == b.shift; });
   }

@@ -87,6 +87,9 @@
 #if __has_include(<aclnnop/aclnn_max_pool.h>)
 #include <aclnnop/aclnn_max_pool.h>
 #endif
+#if __has_include(<aclnnop/aclnn_prompt_flash_attention_v3.h>)
+#include <aclnnop/aclnn_prompt_flash_attention_v3.h>
+#endif
 #if __has_include(<aclnnop/aclnn_right_shift.h>)
 #include <aclnnop/aclnn_right_shift.h>
 #endif

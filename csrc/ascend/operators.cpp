@@ -22,6 +22,7 @@ namespace {
 #define BINARY(name) ROW(name, a.in(0), a.in(1), a.out())
 
 constexpr bool kKeepDims = true;
+[[maybe_unused]] constexpr int64_t kPreciseWithHiddenRows = 2;
 
 const Operator kRows[] = {
     UNARY(Abs),
@@ -114,6 +115,13 @@ const Operator kRows[] = {
 #if __has_include(<aclnnop/aclnn_max_pool.h>)
     ROW(MaxPool, a.in(0), a.array("size"), a.array("stride"), /*autoPad=*/0, a.array("padding"),
         a.array("dilation"), /*ceilMode=*/0, a.out()),
+#endif
+#if __has_include(<aclnnop/aclnn_prompt_flash_attention_v3.h>)
+    ROW(PromptFlashAttentionV3, a.in(0), a.in(1), a.in(2), /*pseShift=*/nullptr,
+        a.integer("has_mask") ? a.in(3) : nullptr, /*lengths*/ nullptr, nullptr,
+        /*quantisation*/ nullptr, nullptr, nullptr, nullptr, nullptr, a.size_of(0, 1), a.scale(),
+        /*preTokens=*/INT32_MAX, /*nextTokens=*/INT32_MAX, const_cast<char *>("BNSD"),
+        a.size_of(1, 1), /*sparseMode=*/0, kPreciseWithHiddenRows, a.out()),
 #endif
 #if __has_include(<aclnnop/aclnn_right_shift.h>)
     BINARY(RightShift),

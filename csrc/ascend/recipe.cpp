@@ -16,6 +16,8 @@ Recipe::Recipe(const Operators &operators, const og_node &node)
     if (const og_attribute &item = node.attributes.items[i]; item.integers)
       call.integers[item.name].assign(item.integers, item.integers + item.count);
   call.epsilon = og_float(node.attributes, "epsilon", 0);
+  call.scale = og_float(node.attributes, "scale", 1);
+  call.skips_an_input = og_integer(node.attributes, "has_mask", 0);
 
   std::string name = node.op;
   auto is_empty = [](const View &view) { return view.count() == 0; };

@@ -11,7 +11,7 @@ from opgraph.compiler.rewrite import Wiring
 from opgraph.ir import dtypes
 from opgraph.ir.dims import Shape
 from opgraph.ir.graph import Node
-from opgraph.ops.attending import Extra
+from opgraph.ops.attention_operation import Extra
 
 _MODEST_SCALES = (2.0**-20, 2.0**20)  # which can change places without an overflow
 

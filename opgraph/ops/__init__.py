@@ -27,7 +27,8 @@ from opgraph.ops.activations import (
     swiglu,
     tanh,
 )
-from opgraph.ops.attending import Attention, attention, paged_attention
+from opgraph.ops.attending import attention, paged_attention
+from opgraph.ops.attention_operation import Attention
 from opgraph.ops.caching import ReshapeAndCache, WriteCache, reshape_and_cache, write_cache
 from opgraph.ops.contraction import einsum
 from opgraph.ops.convolution import Conv, conv, conv_transpose

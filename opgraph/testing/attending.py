@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import attrs
 import numpy as np
 
 from opgraph import ops
@@ -11,7 +12,8 @@ from opgraph.ir import dtypes
 from opgraph.ir.dtypes import DType
 from opgraph.testing.case import Row, shaped, variant
 from opgraph.testing.families import Variants
-from opgraph.testing.values import Random, whole
+from opgraph.testing.tolerances import Tolerance
+from opgraph.testing.values import Random, float_limits, whole
 
 
 def attend(q: ops.Value, k: ops.Value, v: ops.Value, *extras: ops.Value, **options: Any) -> Any:
@@ -21,6 +23,13 @@ def attend(q: ops.Value, k: ops.Value, v: ops.Value, *extras: ops.Value, **optio
 
 
 def attention(row: Row, dtype: DType) -> Variants:
+    """A matrix unit rounds the weights to a 16-bit dtype before they meet the values."""
+    units = float(float_limits(dtype).eps) / float(float_limits(dtypes.FLOAT32).eps)
+    tolerance = Tolerance(row.tolerance.units + units / 2, "one") if dtype.itemsize < 4 else None
+    return (attrs.evolve(each, tolerance=tolerance) for each in _attention_variants(dtype))
+
+
+def _attention_variants(dtype: DType) -> Variants:
     def operands(queries: int, keys: int, size: int = 16) -> list[Random]:
         return [Random((2, 4, queries, size)), *[Random((2, 2, keys, size))] * 2]
 

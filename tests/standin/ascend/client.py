@@ -23,6 +23,7 @@ DTYPES = {
 NCHW, ND, NCDHW, NCL = 0, 2, 30, 47
 TO_DEVICE, TO_HOST, WITHIN_DEVICE = 1, 2, 3
 PLAIN = {"int64_t": c_int64, "int8_t": c_int8, "bool": c_bool, "double": c_double}
+PLAIN["char"] = str.encode
 
 
 class AclError(Exception):

@@ -42,6 +42,18 @@ void converted(Plan &, In self, aclDataType, Out);
 void copied(Plan &, Out self, In source);
 void filled(Plan &, Out self, Value);
 
+// attention_operator.cpp
+
+struct AttentionOptions {
+  bool has_other_operands;
+  int64_t heads;
+  double scale;
+  int64_t before, after;
+  const char *layout;
+  int64_t shared_heads, sparse_mode, precision;
+};
+void flash_attention(Plan &, std::array<In, 3> qkv, In mask, const AttentionOptions &, Out);
+
 // axis_operators.cpp
 
 // An axis that may count from the end, as one that does not.
