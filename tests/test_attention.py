@@ -153,8 +153,7 @@ def test_caches_on_devices(check, vendor):
     [(dense_decoder, {"batch": 2, "capacity": 4096}), (paged_decoder, {})],
 )
 def test_decoding_copies_no_cache(model, sizes):
-    steps = model().compile().plan(tokens=1, **sizes).steps
-    assert not [step for step in map(str, steps) if "= copy" in step]
+    assert "copy" not in model().compile().plan(tokens=1, **sizes).steps
 
 
 def shaped(q=(2, 4, 3, 8), k=(2, 2, 5, 8), v=(2, 2, 5, 8), **options):

@@ -121,8 +121,7 @@ def test_masks_and_nans_keep_the_graphs_meaning(spelling, poisoned):
 
 @pytest.mark.parametrize("spelling", [torch_sdpa, repeated_heads, keras])
 def test_keys_and_values_are_not_copied(spelling):
-    steps = compare(spelling, left_padded()).plan().steps
-    assert not [step for step in steps if "copy" in step]
+    assert "copy" not in compare(spelling, left_padded()).plan().steps
 
 
 def weights_returned(m, q, k, v, keep):

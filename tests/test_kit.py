@@ -64,6 +64,11 @@ def test_the_example_backend_runs_minilm_with_no_node_on_the_cpu(acme):
     assert abs(results["composed"] - expected).max() < 1e-4
 
 
+def test_the_example_backend_serves_caches_and_keeps_them_on_bad_input(acme):
+    checks = "a.check_dense_cache('acme'); a.check_paged_cache('acme')"
+    acme.output_of("-c", f"import attending as a; {checks}")
+
+
 def test_the_example_backend_says_why_it_declines(acme):
     code = "m = og.Model(); m.output('y', -m.input('x', (2,), 'int8')); m.compile('acme')"
     done = acme.python("-c", f"import opgraph as og; {code}")

@@ -9,11 +9,11 @@ import numpy as np
 
 from opgraph import ops
 from opgraph.ir import dtypes
-from opgraph.ir.dtypes import DType
+from opgraph.ir.dtypes import DType, float_limits
 from opgraph.testing.case import Row, shaped, variant
 from opgraph.testing.families import Variants
 from opgraph.testing.tolerances import Tolerance
-from opgraph.testing.values import Random, float_limits, whole
+from opgraph.testing.values import Random, whole
 
 
 def attend(q: ops.Value, k: ops.Value, v: ops.Value, *extras: ops.Value, **options: Any) -> Any:
