@@ -104,6 +104,13 @@ TELEMETRY_FLUSH_MS = Setting(
 TELEMETRY_STACK_TRACE = Setting(
     "telemetry_stack_trace", SWITCH, False, "Add the Python stack to events", is_option=False
 )
+TELEMETRY_WATCH_MEMORY = Setting(
+    "telemetry_watch_memory",
+    SWITCH,
+    False,
+    "Ask the device for its free memory around each kernel, to find the kernel that leaks",
+    is_option=False,
+)
 
 GROUPS: dict[str, tuple[Setting[object], ...]] = {
     "Precision": (AUTO_MIXED_PRECISION, AMP_MODE),
@@ -122,6 +129,7 @@ GROUPS: dict[str, tuple[Setting[object], ...]] = {
         TELEMETRY_BUFFER_SIZE,
         TELEMETRY_FLUSH_MS,
         TELEMETRY_STACK_TRACE,
+        TELEMETRY_WATCH_MEMORY,
     ),
 }
 OPTIONS = {each.name: each for group in GROUPS.values() for each in group if each.is_option}

@@ -1,0 +1,1 @@
+"""Reading telemetry: backtraces and checks, over the events of a log or of this process."""
