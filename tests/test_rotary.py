@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from onnx import helper
+from onnx.reference import ReferenceEvaluator
 
 import opgraph as og
 from opgraph import ops
@@ -112,3 +114,27 @@ def test_ascend_uses_its_fused_call(standin, shape, table, style, calls):
     y = model.compile("ascend").run({"x": x})["y"]
     np.testing.assert_allclose(y, turned(x, angles, style), atol=2e-6)
     assert standin.calls().count("aclnnRotaryPositionEmbedding") == calls
+
+
+@pytest.mark.parametrize(("shape", "width"), [((2, 3, 5, 8), 0), ((2, 5, 24), 4)])
+@pytest.mark.parametrize("interleaved", [0, 1])
+@pytest.mark.parametrize("has_positions", [False, True])
+def test_onnx_rotary_embedding_is_the_op(shape, width, interleaved, has_positions):
+    random = np.random.default_rng(0)
+    angles = random.normal(size=(*((9,) if has_positions else (2, 5)), (width or 8) // 2))
+    arrays = {"x": random.normal(size=shape), "cos": np.cos(angles), "sin": np.sin(angles)}
+    feeds = {name: array.astype(np.float32) for name, array in arrays.items()}
+    if has_positions:
+        feeds["positions"] = random.integers(0, 9, (2, 5))
+    options = {"interleaved": interleaved, "rotary_embedding_dim": width, "num_heads": 3}
+    node = helper.make_node("RotaryEmbedding", list(feeds), ["y"], **options)
+    *inputs, output = (
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        for name, x in {**feeds, "y": feeds["x"]}.items()
+    )
+    graph = helper.make_graph([node], "rotary", inputs, [output])
+    file = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 23)])
+    model = og.load(file)
+    assert any(isinstance(node.operation, ops.Rotary) for node in model.graph.nodes)
+    (expected,) = ReferenceEvaluator(file).run(None, feeds)
+    np.testing.assert_allclose(model.compile().run(feeds)["y"], expected, atol=1e-6)
