@@ -21,7 +21,7 @@ def main() -> None:
     resident = max(host_use()["host_bytes"] for _ in tokens)
     peak = host_use()["peak_host_bytes"]
     state = program.new_state(capacity=len(prompt) + options.max_tokens)
-    cache = sum(tensor.nbytes for tensor in state.values())
+    cache = sum(tensor.desc.nbytes for tensor in state.values())
     status = subprocess.check_output([sys.executable, "-c", "print(*open('/proc/self/status'))"])
     bare = int(re.findall(rb"VmRSS:\s*(\d+)", status)[0]) << 10
     sizes = (program.weight_bytes, cache, bare, resident, peak)

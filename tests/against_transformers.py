@@ -71,6 +71,7 @@ def test_64_greedy_tokens_and_their_logits(text, tokenizer, theirs, ours):
     prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
     expected = theirs.generate(
         torch.tensor([prompt]),
+        attention_mask=torch.ones(1, len(prompt)),  # or the end of a turn counts as padding
         max_new_tokens=64,
         do_sample=False,
         eos_token_id=None,
