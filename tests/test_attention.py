@@ -137,6 +137,22 @@ def test_a_paged_cache_reads_like_a_dense_one(queries, isa):
     assert_close(found, by_definition(q, k, v, **options))
 
 
+@pytest.mark.parametrize("window", [None, 9])
+@pytest.mark.parametrize("value", [1, np.nan])
+def test_packed_prompts_are_independent_tokens(window, value):
+    """Lengths run on from one sequence to the next, and only the tables tell them apart."""
+    tables = np.random.default_rng(0).permutation(90).reshape(3, 30)
+    rows = np.repeat([0, 1, 2, 0], [150, 20, 3, 2])
+    lengths = np.concatenate([np.arange(170), [30, 30, 29, 7, 8]])
+    q, k, v = noise(175, 4, 16), noise(90, 6, 2, 16), noise(90, 6, 2, 16, seed=1)
+    v[tables[0, 12], 3] = value
+    dense = (x[tables[rows]].reshape(175, 180, 2, 16).transpose(0, 2, 1, 3) for x in (k, v))
+    options = {"lengths": lengths, "position": lengths - 1, "window": window}
+    expected = by_definition(q[:, :, None], *dense, **options)[:, :, 0]
+    found = run(lambda *x: ops.paged_attention(*x, window=window), q, k, v, tables[rows], lengths)
+    assert_close(found, expected)
+
+
 @pytest.mark.parametrize("check", [check_dense_cache, check_paged_cache])
 @pytest.mark.parametrize("optimize", [True, False])
 def test_caches_serve_and_survive_bad_input(check, optimize):

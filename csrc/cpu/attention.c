@@ -1,29 +1,6 @@
-/* The "attention" kernel. Its inputs are q, k, v and those that the attributes "mask", "bias",
- * "position", "lengths" and "block_table" give the numbers of. The other attributes are "causal",
- * "window", "scale", "fill" and "form". The last axis of every tensor of floats is dense. */
-#include "attention.h"
-
-#include <math.h>
-
+/* Sharing attention out among threads, by the lengths and block tables of this run. */
+#include "attention_kernel.h"
 #include "threads.h"
-
-/* With few rows, the keys are cut into parts for the threads. The cut never depends on their
- * number, so neither do the result's bits. */
-enum { FEW_ROWS = 16, ENOUGH_TASKS = 32, LEAST_PART = KEY_BLOCK };
-
-/* Beyond any tensor, and far from overflow. */
-static const int64_t FAR = (int64_t)1 << 52;
-
-typedef struct {
-  og_kernel base;
-  const og_device *device;
-  attention_problem problem;
-  int pointers[ROLES]; /* the number of each operand's, or -1 */
-  int workspace;
-  int threads;
-  int64_t batch, heads, task_rows, row_tasks, most_parts;
-  int64_t thread_floats, part_floats;
-} attention_kernel;
 
 typedef struct {
   const attention_kernel *kernel;
@@ -61,35 +38,71 @@ static float *running_part(const attention_job *job, int64_t number) {
   return job->workspace + kernel->threads * kernel->thread_floats + number * kernel->part_floats;
 }
 
+/* Whether a batch row is the next token of the row before it, as in a packed prompt. */
+static bool continues_prompt(const attention_job *job, int64_t batch) {
+  const attention_kernel *kernel = job->kernel;
+  const attention_problem *problem = &job->problem;
+  if (batch % kernel->most_joined == 0 || batch == kernel->batch) return false;
+  const attention_task last = whole_task(job, (batch - 1) * kernel->heads),
+                       next = whole_task(job, batch * kernel->heads);
+  if (next.end_key != last.end_key + 1 ||
+      last.first_key != larger(last.end_key - 1 - problem->behind, 0) ||
+      next.first_key != larger(last.end_key - problem->behind, 0))
+    return false;
+  const attention_operand table = problem->operands[BLOCK_TABLE];
+  for (int64_t block = 0; block * problem->block_size < last.end_key; block++) {
+    const char *entry = table.data + batch * table.row + block * table.column;
+    if (read_index(entry, table.dtype) != read_index(entry - table.row, table.dtype)) return false;
+  }
+  return true;
+}
+
+/* Returns whether the result is free of NaN. */
+static bool attend_whole(const attention_job *job, const attention_problem *problem,
+                         const attention_task *task, float *own) {
+  const struct attention_functions *functions = job->kernel->device->isa->attention;
+  functions->attend(problem, task, own, own + job->kernel->part_floats);
+  return functions->finish(problem, task, own, 1);
+}
+
+/* Such tokens are the queries of one causal attention, so they share the work on each key. */
+static bool attend_as_prompt(const attention_job *job, attention_task task, int64_t tokens,
+                             float *own) {
+  attention_problem problem = job->problem;
+  attention_operand *operands = problem.operands;
+  problem.ahead = 0;
+  operands[QUERIES].row = operands[QUERIES].batch, operands[RESULT].row = operands[RESULT].batch;
+  operands[BLOCK_TABLE].data += (tokens - 1) * operands[BLOCK_TABLE].row;
+  task.rows *= tokens, task.position = task.end_key - 1, task.end_key += tokens - 1;
+  return attend_whole(job, &problem, &task, own);
+}
+
 static void run_attention_task(const void *argument, int64_t number, int thread) {
   const attention_job *job = argument;
   const attention_kernel *kernel = job->kernel;
-  const struct attention_functions *functions = kernel->device->isa->attention;
   attention_task task = whole_task(job, number / job->parts);
   float *own = job->workspace + thread * kernel->thread_floats;
-  float *scratch = own + kernel->part_floats;
   if (job->parts == 1) {
-    functions->attend(&job->problem, &task, own, scratch);
-    functions->finish(&job->problem, &task, own, 1);
+    if (continues_prompt(job, task.batch)) return; /* the first token's task does them all */
+    int64_t tokens = 1;
+    while (continues_prompt(job, task.batch + tokens)) tokens++;
+    /* A NaN may have come from a later token's value, which must not touch the earlier ones. */
+    if (tokens > 1 && attend_as_prompt(job, task, tokens, own)) return;
+    for (int64_t token = 0; token < tokens; token++) {
+      if (token) task = whole_task(job, number + token * kernel->heads);
+      attend_whole(job, &job->problem, &task, own);
+    }
     return;
   }
   const int64_t keys =
       round_up(divide_up(task.end_key - task.first_key, job->parts), WIDEST_VECTOR);
   task.first_key += number % job->parts * keys;
   task.end_key = smaller(task.end_key, task.first_key + keys);
-  functions->attend(&job->problem, &task, running_part(job, number), scratch);
+  kernel->device->isa->attention->attend(&job->problem, &task, running_part(job, number),
+                                         own + kernel->part_floats);
 }
 
-/* Reading a key costs about as much as a few rows' arithmetic on it. */
-static double cycles_for(const attention_kernel *kernel, int64_t keys) {
-  const attention_problem *problem = &kernel->problem;
-  const double numbers = (double)(problem->size + problem->value_size + 32);
-  return (double)(kernel->task_rows + 4) * (double)(keys + 16) * numbers * 2 /
-         (double)kernel->device->isa->vector_bytes;
-}
-
-static og_status launch_attention(const og_kernel *base, void *binding, og_stream *stream,
-                                  int32_t step) {
+og_status launch_attention(const og_kernel *base, void *binding, og_stream *stream, int32_t step) {
   (void)stream, (void)step;
   const attention_kernel *kernel = (const attention_kernel *)base;
   void *const *pointers = binding;
@@ -114,72 +127,5 @@ static og_status launch_attention(const og_kernel *base, void *binding, og_strea
     float *running = running_part(&job, number * job.parts);
     kernel->device->isa->attention->finish(&job.problem, &task, running, job.parts);
   }
-  return OG_OK;
-}
-
-/* Axes count from the last, as in broadcasting. */
-static attention_operand describe(const og_desc *desc) {
-  int64_t strides[4] = {0};
-  for (int axis = 0; axis < desc->rank; axis++)
-    if (desc->shape[axis] != 1)
-      strides[4 - desc->rank + axis] = desc->strides[axis] * og_dtype_size(desc->dtype);
-  return (attention_operand){NULL, desc->dtype, strides[0], strides[1], strides[2], strides[3]};
-}
-
-static void describe_problem(attention_kernel *kernel, const og_node *node) {
-  attention_problem *problem = &kernel->problem;
-  const og_desc *q = &node->descs[QUERIES], *v = &node->descs[VALUES];
-  for (int role = 0; role < ROLES; role++)
-    if (kernel->pointers[role] >= 0)
-      problem->operands[role] = describe(&node->descs[kernel->pointers[role]]);
-  kernel->batch = q->shape[0], problem->queries = q->shape[2], problem->size = q->shape[3];
-  kernel->heads = v->shape[1], problem->keys = v->shape[2], problem->value_size = v->shape[3];
-  if (kernel->pointers[BLOCK_TABLE] >= 0) {
-    problem->blocks = v->shape[0], problem->block_size = v->shape[1], kernel->heads = v->shape[2];
-    problem->keys = node->descs[kernel->pointers[BLOCK_TABLE]].shape[1] * problem->block_size;
-    for (attention_operand *cache = &problem->operands[KEYS]; cache <= &problem->operands[VALUES];
-         cache++) {
-      const int64_t slot = cache->head;
-      cache->head = cache->row, cache->row = slot;
-    }
-  }
-  problem->group = q->shape[1] / kernel->heads;
-  problem->behind = og_integer(node->attributes, "window", FAR) - 1;
-  problem->ahead = og_integer(node->attributes, "causal", 0) ? 0 : problem->behind;
-  problem->scale = (float)og_float(node->attributes, "scale", 1 / sqrt((double)problem->size));
-  problem->fill = (float)og_float(node->attributes, "fill", -INFINITY);
-  problem->form = (attention_form)og_integer(node->attributes, "form", ZERO_IF_EMPTY);
-}
-
-og_status setup_attention(const og_device *device, const og_node *node, og_kernel **made) {
-  static const char *const optional[ROLES] = {[MASK] = "mask",
-                                              [BIAS] = "bias",
-                                              [POSITION] = "position",
-                                              [LENGTHS] = "lengths",
-                                              [BLOCK_TABLE] = "block_table"};
-  const og_status status = og_new_kernel(sizeof(attention_kernel), launch_attention, made);
-  if (status != OG_OK) return status;
-  attention_kernel *kernel = (attention_kernel *)*made;
-  kernel->device = device;
-  for (int role = 0; role < RESULT; role++)
-    kernel->pointers[role] =
-        optional[role] ? (int)og_integer(node->attributes, optional[role], -1) : role;
-  kernel->pointers[RESULT] = node->input_count;
-  kernel->workspace = node->input_count + 1;
-  describe_problem(kernel, node);
-
-  const attention_problem *problem = &kernel->problem;
-  const int64_t rows = problem->queries * problem->group;
-  kernel->task_rows = divide_up(rows, divide_up(rows, TASK_ROWS));
-  kernel->row_tasks = divide_up(rows, kernel->task_rows);
-  const int64_t tasks = kernel->batch * kernel->heads * kernel->row_tasks;
-  kernel->most_parts = rows > FEW_ROWS ? 1 : larger(ENOUGH_TASKS / tasks, 1);
-  kernel->threads = threads_for(device, (double)tasks * cycles_for(kernel, problem->keys));
-  kernel->part_floats = kernel->task_rows * running_floats(problem);
-  kernel->thread_floats = kernel->part_floats + scratch_floats(problem, kernel->task_rows);
-  const int64_t parts = kernel->most_parts > 1 ? tasks * kernel->most_parts : 0;
-  kernel->base.workspace_bytes =
-      sizeof(float) *
-      (uint64_t)(kernel->threads * kernel->thread_floats + parts * kernel->part_floats);
   return OG_OK;
 }

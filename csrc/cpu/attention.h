@@ -69,8 +69,9 @@ struct attention_functions {
   /* Start the rows' running softmaxes, and take the task's keys into them. */
   void (*attend)(const attention_problem *problem, const attention_task *task, float *running,
                  float *scratch);
-  /* Merge `parts` such sets of rows, which lie one after another, and write the result. */
-  void (*finish)(const attention_problem *problem, const attention_task *task, float *running,
+  /* Merge `parts` such sets of rows, which lie one after another, and write the result.
+   * Returns whether it is free of NaN. */
+  bool (*finish)(const attention_problem *problem, const attention_task *task, float *running,
                  int64_t parts);
 };
 

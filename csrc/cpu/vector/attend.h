@@ -34,7 +34,7 @@ static void clear_hidden_values(const attention_problem *problem, const row_tabl
   bits is_odd = {0};
   for (int64_t j = 0; j < count * width; j += LANES)
     is_odd |= ~(magnitude(*(float32v *)&values[j]) < INFINITY);
-  if (!sum_in_all_lanes(zero_unless(is_odd, splat(1)))[0]) return;
+  if (!is_any(is_odd)) return;
   for (int64_t key = first; key < first + count; key++, values += width) {
     bool is_seen = false;
     for (int64_t row = 0; row < rows && !is_seen; row++)
@@ -124,12 +124,13 @@ static void merge_running(const attention_problem *problem, float *into, const f
   }
 }
 
-static void finish_attending(const attention_problem *problem, const attention_task *task,
+static bool finish_attending(const attention_problem *problem, const attention_task *task,
                              float *running, int64_t parts) {
   const int64_t stride = running_floats(problem), value_size = problem->value_size;
   const attention_form form = problem->keys ? problem->form : ZERO_IF_EMPTY;
   const og_dtype dtype = problem->operands[RESULT].dtype;
   const char *results[TASK_ROWS];
+  bits has_nan = {0};
   locate_rows(problem, task, RESULT, results);
   for (int64_t row = 0; row < task->rows; row++, running += stride) {
     for (int64_t part = 1; part < parts; part++)
@@ -141,8 +142,10 @@ static void finish_attending(const attention_problem *problem, const attention_t
     for (int64_t j = 0; j < value_size; j += LANES) {
       const float32v result = zero_unless(is_kept, *(float32v *)&running[SUMS + j] * factor);
       write_row((char *)results[row], dtype, j, value_size, result);
+      has_nan |= result != result;
     }
   }
+  return !is_any(has_nan);
 }
 
 static const struct attention_functions attention = {attend, finish_attending};

@@ -29,6 +29,8 @@ INLINE float32v sum_in_all_lanes(float32v x) {
   return x;
 }
 
+INLINE bool is_any(bits mask) { return sum_in_all_lanes(zero_unless(mask, splat(1)))[0] != 0; }
+
 INLINE void transpose_square(float32v rows[LANES]) {
   UNROLLED(round, ZIP_ROUNDS) {
     float32v zipped[LANES];
