@@ -59,6 +59,14 @@ class ExecutionError(OpGraphError):
     """A node met bad data, such as an index out of range."""
 
 
+class NumericsError(ExecutionError):
+    """Under `check_numerics`, a node made a NaN or an infinity, or a feed or weight brought one."""
+
+
+class MemoryCorruptionError(BackendError):
+    """Under `memory_coloring`, a kernel used memory that is not its own, or was never written."""
+
+
 class VerificationError(OpGraphError):
     """A compiled program differs from the numpy reference."""
 

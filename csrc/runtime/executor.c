@@ -115,7 +115,7 @@ static int run_step(og_execution *execution, int32_t index) {
     return note(execution, launched, execution->steps[index].last_error);
   }
   int status = execution->hook || execution->waits_each_step ? wait_for_steps(execution) : OG_OK;
-  if (execution->hook) execution->hook(execution->hook_argument, index);
+  if (execution->hook && !status) execution->hook(execution->hook_argument, index);
   return status;
 }
 

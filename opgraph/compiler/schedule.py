@@ -47,6 +47,9 @@ class Schedule:
     """The buffers that a plan fills from its named sizes."""
     checks: dict[Buffer, Node]
     """The outputs that are no caller's, each with its IndexCheck."""
+    places: dict[str, Place]
+    ready: dict[str, int]
+    """How many steps have run when each tensor is whole in its place."""
 
 
 def schedule(graph: Graph, target: Target) -> Schedule:
@@ -83,8 +86,13 @@ class _Scheduler:
 
     def run(self) -> Schedule:
         graph = self.graph
+        ready = dict.fromkeys(self.places, 0)
         for position, node in enumerate(graph.nodes):
+            before = len(self.steps)
             self.places.update(zip(node.outputs, self._place_outputs(node, position), strict=True))
+            waited = max(map(ready.__getitem__, node.inputs), default=0)
+            count = len(self.steps) if len(self.steps) > before else waited
+            ready.update(dict.fromkeys(node.outputs, count))
         for name, tensor in graph.outputs.items():
             self._copy(self.places[tensor], self.outputs[name].whole, self.origins.get(tensor, ()))
         self._update_states()
@@ -92,7 +100,8 @@ class _Scheduler:
         checking = {n.outputs[0]: n for n in graph.nodes if isinstance(n.operation, IndexCheck)}
         checks = {self.outputs[n]: checking[t] for n, t in graph.outputs.items() if t in checking}
         outputs = [buffer for buffer in self.outputs.values() if buffer not in checks]
-        return Schedule(tuple(self.steps), (*inputs, *outputs, *states), self.sizes, checks)
+        external = (*inputs, *outputs, *states)
+        return Schedule(tuple(self.steps), external, self.sizes, checks, self.places, ready)
 
     def _place_outputs(self, node: Node, position: int) -> list[Place]:
         operation = node.operation

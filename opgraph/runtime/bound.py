@@ -31,7 +31,7 @@ class BoundProgram:
         call.own_staging()
         self._execution = runner.attach(call)
         self._native, self._step_count = self._execution.native, self._execution.step_count
-        self._is_direct = call.is_direct and not call.plan.host_steps
+        self._is_direct = call.is_direct and self._execution.is_one_call
 
     @property
     def is_captured(self) -> bool:

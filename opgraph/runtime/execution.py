@@ -35,6 +35,8 @@ class Execution:
     def __init__(self, plan: Plan, stream: Stream, staging: Staging, settings: Settings) -> None:
         self.plan, self._staging = plan, staging
         self.step_count = steps = len(plan.launches)
+        self.is_one_call = not plan.host_steps and not settings.has_checks
+        """Whether callers may go to the executor directly, past `run`."""
         self._device = device = stream.device
         self._layout = functools.lru_cache(_CACHED_LAYOUTS)(functools.partial(StagingLayout, plan))
         arrays = len(plan.arrays)
@@ -48,7 +50,7 @@ class Execution:
             "is_bound": ffi.new("uint8_t[]", steps),
             "cancel": ffi.new("int32_t *"),
         }
-        is_one_range = steps > 0 and not plan.host_steps and not settings.sync_each_node
+        is_one_range = steps > 0 and self.is_one_call and not settings.sync_each_node
         fields = {
             "backend": device.table,
             "device": device.handle,

@@ -9,6 +9,7 @@ import attrs
 
 from opgraph import ops
 from opgraph.compiler import pipeline
+from opgraph.compiler.free_list import round_up
 from opgraph.compiler.guards import collect_guards
 from opgraph.compiler.passes.decompose import decompose
 from opgraph.compiler.placement import Buffer, Place
@@ -27,7 +28,10 @@ from opgraph.runtime.fallback import Moved, Run, move_nodes
 from opgraph.runtime.memory import MemoryManager
 from opgraph.runtime.placement import HostCopy, HostNode, Placement
 from opgraph.runtime.recycler import Recycler
+from opgraph.runtime.settings import Settings
 from opgraph.runtime.weights import Weights
+
+_BAND_BYTES = 512
 
 
 @attrs.frozen(eq=False)
@@ -58,16 +62,22 @@ class LoweredProgram:
         device: Device,
         memory: MemoryManager,
         skip: Collection[str],
-        precision: str,
+        settings: Settings,
         fallback: Device | None,
         build_on_host: Callable[[Graph], Run],
     ) -> None:
         self.device, self.memory, self.target = device, memory, Dispatch(device)
         self.symbols = _defined_symbols(graph)
         outputs = list(graph.outputs)
+        self.band_bytes = round_up(_BAND_BYTES, device.alignment) if settings.memory_coloring else 0
+        """Of the guard band on each side of everything in the arena."""
+        self.original = graph if settings.check_numerics else None
+        """The user's graph. The aliases of `self.graph` then say what became of its tensors."""
+        if self.original:
+            graph = attrs.evolve(graph, aliases={name: name for name in graph.origins})
         inlined = decompose(graph, self.target, keep_coarse=True)
         self.guards = collect_guards(graph, inlined)
-        graph = pipeline.optimize(inlined, self.target, skip, precision)
+        graph = pipeline.optimize(inlined, self.target, skip, settings.precision)
         moved: list[HostNode] = []
         if fallback and fallback.name != device.name and (declined := self._declined_nodes(graph)):
             moved = [HostNode(str(node), reason) for node, reason in declined.items()]

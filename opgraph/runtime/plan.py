@@ -22,6 +22,7 @@ from opgraph.ops.reference import evaluate_operation
 from opgraph.runtime import abi
 from opgraph.runtime._native import ffi, lib
 from opgraph.runtime.arrays import byte_range
+from opgraph.runtime.backend import Packing
 from opgraph.runtime.device import Kernel
 from opgraph.runtime.fallback import Moved
 from opgraph.runtime.lowering import KernelChoice, Launch, LoweredProgram
@@ -84,6 +85,19 @@ class Plan:
             place.layout.strides
         )
 
+    def address(self, place: Place, packing: Packing | None = None) -> tuple[int, int]:
+        """The slot and the byte offset of an operand's element 0."""
+        buffer = place.buffer
+        if buffer.kind == "internal":
+            slot, base = lib.OG_ARENA_SLOT, self._offsets[buffer]
+        elif buffer.kind == "constant":
+            slot, base = lib.OG_ABSOLUTE_SLOT, self.program.weights.addresses[buffer, packing]
+        elif buffer.kind == "sizes":
+            slot, base = lib.OG_ABSOLUTE_SLOT, self._sizes.addresses[buffer]
+        else:
+            slot, base = self._slots[buffer], 0
+        return slot, base + self.bindings.number(place.layout.offset) * buffer.desc.dtype.itemsize
+
     def signature(self, index: int) -> str:
         """A step's operation, with its operands' dtypes and shapes."""
         step = self.launches[index].step
@@ -121,11 +135,11 @@ class Plan:
 
     def _lay_out_arena(self) -> tuple[dict[Hashable, int], int]:
         """The offset of each internal buffer, and of each step's workspace under its number."""
-        device = self.program.device
+        device, band = self.program.device, self.program.band_bytes
         lifetimes: dict[Hashable, Lifetime] = {}
 
         def use(owner: Hashable, size: int, step: int) -> None:
-            reserved = round_up(size + device.padding, device.alignment)
+            reserved = round_up(size + device.padding, device.alignment) + 2 * band
             lifetimes[owner] = Lifetime(reserved, step, step)
 
         for index, (launch, kernel) in enumerate(zip(self.launches, self.kernels, strict=True)):
@@ -137,27 +151,16 @@ class Plan:
             if kernel and kernel.workspace_bytes:
                 use(index, kernel.workspace_bytes, index)
         arena = plan_arena(list(lifetimes.values()))
-        return dict(zip(lifetimes, arena.offsets, strict=True)), arena.size
+        offsets = [offset + band for offset in arena.offsets]
+        return dict(zip(lifetimes, offsets, strict=True)), arena.size
 
     def _concrete(self, buffer: Buffer) -> tuple[tuple[int, ...], DType]:
         return self.bindings.numbers(buffer.desc.shape), buffer.desc.dtype
 
     def _addresses(self, index: int) -> list[tuple[int, int]]:
         launch = self.launches[index]
-        addresses = []
-        for place, packing in zip(launch.places, launch.packings, strict=True):
-            buffer = place.buffer
-            if buffer.kind == "internal":
-                slot, base = lib.OG_ARENA_SLOT, self._offsets[buffer]
-            elif buffer.kind == "constant":
-                slot, base = lib.OG_ABSOLUTE_SLOT, self.program.weights.addresses[buffer, packing]
-            elif buffer.kind == "sizes":
-                slot, base = lib.OG_ABSOLUTE_SLOT, self._sizes.addresses[buffer]
-            else:
-                slot, base = self._slots[buffer], 0
-            offset = self.bindings.number(place.layout.offset) * buffer.desc.dtype.itemsize
-            addresses.append((slot, base + offset))
-        return [*addresses, (lib.OG_ARENA_SLOT, self._offsets.get(index, 0))]
+        operands = map(self.address, launch.places, launch.packings)
+        return [*operands, (lib.OG_ARENA_SLOT, self._offsets.get(index, 0))]
 
     def _encode(self) -> None:
         counts = [len(addresses) for addresses in self.addresses]

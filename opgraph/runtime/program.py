@@ -58,7 +58,7 @@ class Program:
             return Program(region, host or device, None, skip, settings.once_narrowed).run
 
         self._lowered = LoweredProgram(
-            graph, device, self.memory, skip, self.precision, host, build_on_host
+            graph, device, self.memory, skip, settings, host, build_on_host
         )
         self.placement = self._lowered.placement
         """The nodes that run on the host, and the copies that they need."""
@@ -110,7 +110,7 @@ class Program:
             call = self.call(feeds, out, state, resident)
             execution = self._attach(runner, call)
             execution.run()
-            if not (call.plan.host_steps or self.graph.host_inputs or call.has_residents):
+            if execution.is_one_call and not (self.graph.host_inputs or call.has_residents):
                 runner.recent = execution
             return call.finish()
         finally:
