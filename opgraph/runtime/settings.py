@@ -35,8 +35,12 @@ class Settings:
 
     @property
     def once_narrowed(self) -> Settings:
-        """For a graph that has been given its precision already."""
-        return attrs.evolve(self, precision=DEFAULT)
+        """For a graph that has been given its precision already, and is not the user's own."""
+        return attrs.evolve(self, precision=DEFAULT, check_numerics=False)
+
+    @property
+    def has_checks(self) -> bool:
+        return self.check_numerics or self.memory_coloring
 
     def uses_copy_stream(self, is_pinned: bool) -> bool:
         if self.copy_stream is not None:
