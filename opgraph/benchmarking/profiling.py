@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from opgraph.pictures.text import short_name
 from opgraph.runtime.fallback import Moved
 from opgraph.runtime.plan import Plan
 from opgraph.runtime.program import Program
+from opgraph.tracing.perfetto import write_trace
 
 HOST = "cpu:0"
 _RUNS = 3
@@ -38,7 +38,7 @@ def profile(
     steps = [_step(plan, index) | {"ms": time} for index, time in enumerate(times)]
     paths = {"steps_path": folder / "profile.json", "trace_path": folder / "trace.json"}
     paths["steps_path"].write_text(json.dumps(steps, indent=2))
-    paths["trace_path"].write_text(json.dumps(_trace(plan.program.graph.name, steps)))
+    _write_trace(paths["trace_path"], plan.program.graph.name, steps)
     slowest = sorted(steps, key=lambda step: -step["ms"])[:_SLOWEST_KEPT]
     return {"steps": len(steps), "total_ms": sum(times), "slowest": slowest, **paths}
 
@@ -58,27 +58,11 @@ def _device_of(plan: Plan, index: int) -> str:
     return plan.program.device.name if plan.kernels[index] else HOST
 
 
-def _trace(name: str, steps: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """Chrome's trace event format, in microseconds, with a track for each device."""
-    tracks = {device: n for n, device in enumerate(dict.fromkeys(s["device"] for s in steps), 1)}
-    events: list[dict[str, Any]] = [{"ph": "M", "name": "process_name", "args": {"name": name}}]
-    events += [
-        {"ph": "M", "name": "thread_name", "tid": track, "args": {"name": device}}
-        for device, track in tracks.items()
-    ]
-    # In whole nanoseconds, as a viewer drops a slice that rounding makes overlap the one before.
-    lengths = [round(step["ms"] * 1e6) for step in steps]
-    starts = itertools.accumulate(lengths, initial=0)
-    events += [
-        {
-            "ph": "X",
-            "name": step["nodes"][-1] if step["nodes"] else step["op"],
-            "cat": step["op"],
-            "tid": tracks[step["device"]],
-            "ts": start / 1e3,
-            "dur": length / 1e3,
-            "args": step,
-        }
-        for step, start, length in zip(steps, starts, lengths, strict=False)
-    ]
-    return {"traceEvents": [{"pid": 1, **event} for event in events]}
+def _write_trace(path: Path, name: str, steps: Sequence[Mapping[str, Any]]) -> None:
+    """The steps end to end, with a track for each device."""
+    start = 0
+    with write_trace(path) as trace:
+        for step in steps:
+            label, length = (step["nodes"] or [step["op"]])[-1], round(step["ms"] * 1e6)
+            trace.slice(trace.track(name, step["device"]), label, step["op"], start, length, step)
+            start += length

@@ -5,7 +5,9 @@ Each query takes events oldest first, and holds only those that it returns.
 
 from __future__ import annotations
 
+import itertools
 import operator
+import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -27,12 +29,15 @@ def by_tensor_id(events: Iterable[Event], tensor_id: int, limit: int | None = 20
     return _last(_naming(events, _whole(tensor_id, "a tensor id")), limit)
 
 
-def by_time(events: Iterable[Event], start_ns: int, end_ns: int) -> list[Event]:
+def by_time(
+    events: Iterable[Event], start_ns: int, end_ns: int, limit: int | None = None
+) -> list[Event]:
     """The events from `start_ns` to `end_ns`, both included, oldest first."""
     start, end = (_whole(time, "a time in nanoseconds") for time in (start_ns, end_ns))
     if end < start:
         raise ArgumentError(f"expected an end at or after the start {start}, found {end}")
-    return [event for event in events if start <= event.get("timestamp_ns", -1) <= end]
+    found = (event for event in events if start <= event.get("timestamp_ns", -1) <= end)
+    return [*itertools.islice(found, _limit(limit))]
 
 
 def as_address(address: int | str) -> int:
@@ -80,7 +85,11 @@ def _naming(events: Iterable[Event], tensor_id: int) -> Iterator[Event]:
 
 
 def _last(events: Iterator[Event], limit: int | None) -> list[Event]:
-    return [*reversed(deque(events, None if limit is None else _whole(limit, "a limit")))]
+    return [*reversed(deque(events, _limit(limit)))]
+
+
+def _limit(limit: int | None) -> int | None:
+    return None if limit is None else min(_whole(limit, "a limit"), sys.maxsize)
 
 
 def _whole(number: Any, what: str) -> int:

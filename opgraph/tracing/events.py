@@ -38,3 +38,13 @@ def tensor_ids(event: Event) -> list[int]:
 
 def overlap(first: range, second: range) -> bool:
     return first.start < second.stop and second.start < first.stop
+
+
+def device_of(event: Event) -> str:
+    return event.get("device") or f"device {event.get('device_id', 0)}"
+
+
+def node_of(event: Event) -> str:
+    """The node that an event belongs to. A log without nodes still names each kernel's op."""
+    is_kernel = event["event_type"] == "kernel_launch"
+    return str(event.get("node_name") or (event.get("op_name", "") if is_kernel else ""))
