@@ -12,6 +12,7 @@ from opgraph.ir import dtypes
 from opgraph.ir.dims import Dim
 from opgraph.ir.dtypes import DType
 from opgraph.ir.graph import Graph, Node
+from opgraph.ops.caching import InRange
 from opgraph.ops.indexing import FromStart, Indexed
 
 
@@ -23,6 +24,9 @@ def index_limits(graph: Graph) -> dict[str, set[Dim]]:
             data, indices = node.inputs[:2]
             size = graph.descs[data].shape[node.operation.axis]
             limits[indices] |= {size, _whole_numbers(graph.descs[indices].dtype)}
+        if isinstance(node.operation, InRange):
+            (numbers,) = node.inputs
+            limits[numbers] |= {node.operation.size, _whole_numbers(graph.descs[numbers].dtype)}
         if inherited := {size for name in node.outputs for size in limits.get(name, ())}:
             for name in _carried(node):
                 limits[name] |= {*inherited, _whole_numbers(graph.descs[name].dtype)}
