@@ -32,7 +32,7 @@ EXECUTOR = Extension(
     include_dirs=["csrc/include", "csrc/runtime", numpy.get_include()],
     depends=HEADERS,
     extra_compile_args=["-fvisibility=hidden", *WARNINGS],
-    libraries=["dl"],
+    libraries=["dl", "pthread"],
 )
 CPU_KERNELS = Extension(
     "opgraph_cpu._kernels",
@@ -82,7 +82,8 @@ class BuildNative(build_ext):
 
     def write_cffi_module(self) -> str:
         ffi = cffi.FFI()
-        for header in ("csrc/include/opgraph.h", "csrc/runtime/executor.h"):
+        runtime = [f"csrc/runtime/{name}.h" for name in ("log", "run_log", "executor")]
+        for header in ("csrc/include/opgraph.h", *runtime):
             text = Path(header).read_text().replace("\\\n", "")
             ffi.cdef(re.sub(r"#ifdef __cplusplus.*?#endif|^#[^\n]*", "", text, flags=re.S | re.M))
         ffi.set_source(EXECUTOR.name, '#include "executor.h"')

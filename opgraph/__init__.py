@@ -28,6 +28,7 @@ from opgraph.ir.lazy import LazyArray
 from opgraph.ir.precision import PRECISIONS
 from opgraph.model import Model
 from opgraph.ops import GraphOperation, Operation, Value
+from opgraph.runtime import telemetry
 from opgraph.runtime.abi import dtype_code
 from opgraph.runtime.backend import Backend, KernelCall, Operand
 from opgraph.runtime.bound import BoundProgram
@@ -94,4 +95,5 @@ __all__ = [
     "load",
     "open_weights",
     "ops",
+    "telemetry",
 ]

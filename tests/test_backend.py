@@ -23,6 +23,7 @@ LAYOUTS = {
     "og_kernel": "size workspace_bytes bind launch unbind destroy",
     "og_attribute": "name count integers floats text",
     "og_stream": "native fault",
+    "og_activity": "size kind stream object bytes",
 }
 OFFSETS = {
     "og_desc": {"dtype": 0, "rank": 4, "shape": 8, "strides": 104},

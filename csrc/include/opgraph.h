@@ -173,6 +173,29 @@ typedef struct {
   og_status (*setup)(const og_node *node, og_kernel **kernel);
 } og_kernel_library;
 
+/* What a library does on its own account, which the runtime cannot see. */
+typedef enum {
+  OG_ALLOCATED = 0, /* `bytes` of device memory at `object` */
+  OG_RELEASED = 1,
+  OG_LAUNCHED = 2,       /* work on the running step's operands, on `stream` */
+  OG_EVENT_RECORDED = 3, /* the event `object`, on `stream` */
+  OG_EVENT_AWAITED = 4,  /* by `stream` */
+  OG_EVENT_DESTROYED = 5,
+  OG_STREAM_AWAITED = 6 /* by the host */
+} og_activity_kind;
+
+typedef struct {
+  size_t size;
+  og_activity_kind kind;
+  const void *stream; /* any handle; a launch's og_stream and its `native` mean the same */
+  const void *object;
+  uint64_t bytes;
+} og_activity;
+
+/* Puts an activity into the telemetry log, under the node that this thread is working for. Either
+ * kind of library may export `void opgraph_observe(og_observer)`, called once it is loaded. */
+typedef void (*og_observer)(const og_activity *activity);
+
 #ifdef __cplusplus
 #define OG_LINKAGE extern "C"
 #endif

@@ -27,6 +27,45 @@ __attribute__((format(printf, 2, 3))) static inline og_status og_fail(og_status 
   return status;
 }
 
+__attribute__((weak, visibility("hidden"))) og_observer og_runtime_observer;
+
+OG_EXPORT __attribute__((weak)) void opgraph_observe(og_observer observer) {
+  og_runtime_observer = observer;
+}
+
+static inline void og_report(og_activity_kind kind, const void *stream, const void *object,
+                             uint64_t bytes) {
+  og_activity activity = {sizeof activity, kind, stream, object, bytes};
+  if (og_runtime_observer) og_runtime_observer(&activity);
+}
+
+/* For the telemetry log: memory, streams and events that the runtime did not ask for. */
+static inline void og_report_allocate(const void *pointer, uint64_t bytes) {
+  og_report(OG_ALLOCATED, NULL, pointer, bytes);
+}
+
+static inline void og_report_release(const void *pointer, uint64_t bytes) {
+  og_report(OG_RELEASED, NULL, pointer, bytes);
+}
+
+static inline void og_report_launch(const void *stream) { og_report(OG_LAUNCHED, stream, NULL, 0); }
+
+static inline void og_report_record(const void *event, const void *stream) {
+  og_report(OG_EVENT_RECORDED, stream, event, 0);
+}
+
+static inline void og_report_wait(const void *event, const void *stream) {
+  og_report(OG_EVENT_AWAITED, stream, event, 0);
+}
+
+static inline void og_report_destroy_event(const void *event) {
+  og_report(OG_EVENT_DESTROYED, NULL, event, 0);
+}
+
+static inline void og_report_synchronize(const void *stream) {
+  og_report(OG_STREAM_AWAITED, stream, NULL, 0);
+}
+
 static inline const og_attribute *og_find_attribute(og_attributes attributes, const char *name) {
   for (int64_t i = 0; i < attributes.count; i++)
     if (strcmp(attributes.items[i].name, name) == 0) return &attributes.items[i];

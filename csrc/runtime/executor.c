@@ -7,12 +7,15 @@
 #include <string.h>
 #include <time.h>
 
+#include "logging.h"
 #include "staging.h"
 
 const void *og_load_table(const char *path, const char *symbol, const char **reason) {
   void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   void *entry = library ? dlsym(library, symbol) : NULL;
   *reason = entry ? "its entry point returned NULL" : dlerror();
+  void *observe = entry ? dlsym(library, "opgraph_observe") : NULL;
+  if (observe) ((void (*)(og_observer))observe)(log_activity);
   return entry ? ((const void *(*)(void))entry)() : NULL;
 }
 
@@ -38,11 +41,16 @@ static void leave(og_execution *execution, void *previous) {
   if (execution->backend->leave) execution->backend->leave(execution->device, previous);
 }
 
+static og_status wait_for_stream(og_execution *execution, og_stream *stream) {
+  og_status status = execution->backend->synchronize(execution->device, stream);
+  if (execution->is_logging && !status) log_synchronize(execution, stream);
+  return status;
+}
+
 static og_status synchronize(og_execution *execution) {
-  const og_backend *backend = execution->backend;
-  og_status status = backend->synchronize(execution->device, execution->stream);
+  og_status status = wait_for_stream(execution, execution->stream);
   if (status || !execution->staging.stream) return status;
-  return backend->synchronize(execution->device, execution->staging.stream);
+  return wait_for_stream(execution, execution->staging.stream);
 }
 
 /* Wait for the streams, then take the fault word and clear it. */
@@ -104,10 +112,23 @@ static og_status launch_step(og_execution *execution, int32_t index) {
   return kernel->launch(kernel, execution->bindings[index], execution->stream, index);
 }
 
+static og_status bind_and_launch(og_execution *execution, int32_t index) {
+  og_status status = bind_step(execution, index);
+  return status ? status : launch_step(execution, index);
+}
+
+static og_status launch_logged(og_execution *execution, int32_t index, bool is_capturing) {
+  if (!is_capturing) og_log_step_begin(execution, index);
+  log_enter_kernel(execution, index, is_capturing);
+  og_status status = bind_and_launch(execution, index);
+  log_leave_kernel(execution, !status);
+  return status;
+}
+
 static int run_step(og_execution *execution, int32_t index) {
   if (__atomic_load_n(execution->cancel, __ATOMIC_RELAXED)) return OG_CANCELLED;
-  og_status launched = bind_step(execution, index);
-  if (launched == OG_OK) launched = launch_step(execution, index);
+  og_status launched = execution->is_logging ? launch_logged(execution, index, false)
+                                             : bind_and_launch(execution, index);
   execution->launched = index + 1;
   execution->warmed_stream = execution->stream->native;
   if (launched) {
@@ -116,6 +137,7 @@ static int run_step(og_execution *execution, int32_t index) {
   }
   int status = execution->hook || execution->waits_each_step ? wait_for_steps(execution) : OG_OK;
   if (execution->hook && !status) execution->hook(execution->hook_argument, index);
+  if (execution->is_logging) og_log_step_end(execution, index);
   return status;
 }
 
@@ -125,7 +147,8 @@ static void capture(og_execution *execution) {
   og_status status = backend->begin_capture(execution->device, execution->stream);
   if (status == OG_OK) {
     for (int32_t index = 0; index < execution->step_count && status == OG_OK; index++)
-      status = launch_step(execution, index);
+      status = execution->is_logging ? launch_logged(execution, index, true)
+                                     : launch_step(execution, index);
     if (backend->end_capture(execution->device, execution->stream, &execution->captured))
       status = OG_FAILED;
   }
@@ -151,6 +174,7 @@ static int queue(og_execution *execution, int32_t begin, int32_t end) {
   if (status) return status;
   if (replays) {
     execution->launched = end;
+    if (execution->is_logging) log_replay(execution);
     status = noted(execution, execution->backend->replay(execution->device, execution->captured,
                                                          execution->stream));
   } else {
@@ -172,7 +196,9 @@ static int finish(og_execution *execution, int status) {
   return staging_unpack(execution);
 }
 
-static void release(og_execution *execution) {
+static void release(og_execution *execution, int status) {
+  if (execution->is_logging && (status || execution->launched == execution->step_count))
+    og_log_run_end(execution, !status);
   __atomic_store_n(&execution->busy, 0, __ATOMIC_RELEASE);
 }
 
@@ -181,6 +207,7 @@ static int start(og_execution *execution, int32_t begin, int32_t end, bool waits
   execution->waited = execution->launched = begin;
   execution->failed_step = OG_NO_STEP;
   execution->message[0] = '\0';
+  if (begin == 0 && execution->log.session) log_run_begin(execution);
   void *previous = NULL;
   int status = noted(execution, enter(execution, &previous));
   if (status == OG_OK) {
@@ -189,7 +216,7 @@ static int start(og_execution *execution, int32_t begin, int32_t end, bool waits
     leave(execution, previous);
   }
   execution->is_queued = !status && !waits;
-  if (status || waits) release(execution);
+  if (status || waits) release(execution, status);
   return status;
 }
 
@@ -212,13 +239,18 @@ int og_wait(og_execution *execution) {
   }
   execution->is_queued = false;
   execution->wait_result = status;
-  release(execution);
+  release(execution, status);
   return status;
+}
+
+int og_run_again(og_execution *execution) {
+  return log_needs_set_up(execution) ? OG_MISMATCH
+                                     : og_execute(execution, 0, execution->step_count);
 }
 
 int og_run(og_execution *execution, uintptr_t read, uintptr_t written) {
   int status = og_attach(execution, read, written);
-  return status == OG_OK ? og_execute(execution, 0, execution->step_count) : status;
+  return status == OG_OK ? og_run_again(execution) : status;
 }
 
 void og_unbind(og_execution *execution) {

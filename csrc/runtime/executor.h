@@ -3,6 +3,7 @@
 #define OPGRAPH_EXECUTOR_H
 
 #include "opgraph.h"
+#include "run_log.h"
 
 /* Results beyond those of og_status. */
 enum {
@@ -91,6 +92,9 @@ typedef struct {
   int32_t is_queued; /* between og_start and og_wait */
   int32_t wait_result;
 
+  int32_t is_logging; /* from the start of a run to its end, if there is a log */
+  og_run_log log;
+
   int32_t waited, launched; /* the steps before these have finished, and are queued */
   int32_t failed_step;
   og_fault fault;
@@ -117,10 +121,18 @@ void og_set_array_type(uintptr_t type);
  * tensor is already set, and its item is ignored. */
 int og_attach(og_execution *execution, uintptr_t read, uintptr_t written);
 
-/* og_attach, then og_execute of every step. */
+/* og_execute of every step, or OG_MISMATCH if Python has first to set up `log`. */
+int og_run_again(og_execution *execution);
+
+/* og_attach, then og_run_again. */
 int og_run(og_execution *execution, uintptr_t read, uintptr_t written);
 
 void og_unbind(og_execution *execution);
+
+/* For the steps that Python runs and the runs that it ends. Without a log they do nothing. */
+void og_log_step_begin(og_execution *execution, int32_t step);
+void og_log_step_end(og_execution *execution, int32_t step);
+void og_log_run_end(og_execution *execution, int has_succeeded);
 
 /* A hook whose argument is an array with a double per step: it stores the time in seconds. */
 void og_stamp_time(void *argument, int32_t step);

@@ -2,10 +2,14 @@
 
 #include <string.h>
 
+#include "logging.h"
+
 /* Make `waiter`'s later work follow what `leader` has queued. */
 static og_status order(og_execution *execution, og_stream *leader, og_stream *waiter, void *event) {
   og_status status = execution->backend->record_event(execution->device, event, leader);
-  return status ? status : execution->backend->wait_event(execution->device, event, waiter);
+  if (!status) status = execution->backend->wait_event(execution->device, event, waiter);
+  if (execution->is_logging && !status) log_order(execution, leader, waiter, event);
+  return status;
 }
 
 og_status staging_upload(og_execution *execution) {
@@ -17,6 +21,7 @@ og_status staging_upload(og_execution *execution) {
       memcpy(staging->host + staging->offsets[i], (void *)execution->on_host[i],
              (size_t)execution->arrays[i].bytes);
   og_stream *stream = staging->stream ? staging->stream : execution->stream;
+  if (execution->is_logging) log_copies(execution, OG_HOST_TO_DEVICE, stream);
   og_status status =
       execution->backend->copy(execution->device, staging->device + begin, staging->host + begin,
                                (uint64_t)(end - begin), OG_HOST_TO_DEVICE, stream);
@@ -33,6 +38,7 @@ og_status staging_download(og_execution *execution) {
     og_status status = order(execution, execution->stream, stream, staging->computed);
     if (status) return status;
   }
+  if (execution->is_logging) log_copies(execution, OG_DEVICE_TO_HOST, stream);
   return execution->backend->copy(execution->device, staging->host + begin, staging->device + begin,
                                   (uint64_t)(end - begin), OG_DEVICE_TO_HOST, stream);
 }

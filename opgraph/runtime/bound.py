@@ -17,7 +17,7 @@ from opgraph.runtime.device import Event
 from opgraph.runtime.pending import PendingRun
 from opgraph.runtime.runner import Runner
 
-_og_execute, _queued_runs = lib.og_execute, in_flight.runs
+_og_run_again, _queued_runs = lib.og_run_again, in_flight.runs
 
 
 class BoundProgram:
@@ -30,8 +30,8 @@ class BoundProgram:
         self._call, self._runner = call, runner
         call.own_staging()
         self._execution = runner.attach(call)
-        self._native, self._step_count = self._execution.native, self._execution.step_count
         self._is_direct = call.is_direct and self._execution.is_one_call
+        self._native = self._execution.native
 
     @property
     def is_captured(self) -> bool:
@@ -39,13 +39,14 @@ class BoundProgram:
         return bool(self._native.captured)
 
     def run(self) -> dict[str, Any]:
-        if _queued_runs or not self._is_direct:
-            self._prepare()
-            self._execution.run()
-            return self._call.finish()
-        if status := _og_execute(self._native, 0, self._step_count):
-            self._execution.check(status)
-        return self.outputs.copy()
+        if self._is_direct and not _queued_runs:
+            if not (status := _og_run_again(self._native)):
+                return self.outputs.copy()
+            if status != lib.OG_MISMATCH:
+                self._execution.check(status)
+        self._prepare()
+        self._execution.run()
+        return self._call.finish()
 
     __call__ = run
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -12,15 +13,25 @@ import numpy as np
 
 from opgraph.errors import ArgumentError, BackendError, OutOfMemoryError
 from opgraph.ir.dtypes import Array
-from opgraph.runtime import abi
+from opgraph.runtime import abi, telemetry
 from opgraph.runtime._native import ffi, lib
 from opgraph.runtime.backend import load_backend
+
+_COPIES = {
+    lib.OG_HOST_TO_DEVICE: "H2D",
+    lib.OG_DEVICE_TO_HOST: "D2H",
+    lib.OG_DEVICE_TO_DEVICE: "D2D",
+}
+_numbers: dict[str, int] = {}
+_new_numbers = itertools.count()
 
 
 class Device:
     def __init__(self, backend: str, index: int, options: Mapping[str, Any]) -> None:
         kind, self.table = load_backend(backend)
         self.backend_name, self.index, self.name = backend, index, f"{backend}:{index}"
+        self.number = _numbers.setdefault(self.name, next(_new_numbers))
+        """The same for all that share their memory, whatever their options."""
         handle = ffi.new("og_device **")
         facts = ffi.new("og_device_facts *", {"size": ffi.sizeof("og_device_facts")})
         encoded = abi.Attributes(options)
@@ -48,15 +59,16 @@ class Device:
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
         """Make the device this thread's current one, for calls through `table`."""
-        if not self.table.enter:
-            yield
-            return
-        previous = ffi.new("void **")
-        self.check(self.table.enter(self.handle, previous))
-        try:
-            yield
-        finally:
-            self.table.leave(self.handle, previous[0])
+        with telemetry.blaming(self):
+            if not self.table.enter:
+                yield
+                return
+            previous = ffi.new("void **")
+            self.check(self.table.enter(self.handle, previous))
+            try:
+                yield
+            finally:
+                self.table.leave(self.handle, previous[0])
 
     def call(self, slot: str, *arguments: Any) -> None:
         with self.entered():
@@ -109,34 +121,65 @@ class Device:
     def _copy(self, destination: int, source: int, size: int, direction: int) -> None:
         if size:
             ends = (ffi.cast("void *", destination), ffi.cast("void *", source))
+            if telemetry.wants_copies():
+                self._log_copy(destination, source, size, _COPIES[direction])
             self.call("copy", *ends, size, direction, ffi.NULL)
+
+    def _log_copy(self, destination: int, source: int, size: int, way: str) -> None:
+        written, read = (
+            lib.og_tensor_id_at(self.number, at) or None for at in (destination, source)
+        )
+        telemetry.emit(
+            f"memcpy_{way.lower()}",
+            self,
+            memory_addr=destination,
+            memory_size=size,
+            tensor_id=read if way == "D2H" else written,
+            op_name=f"Memcpy{way}",
+            metadata={"src_addr": source, "src_tensor_id": read if way == "D2D" else None},
+        )
 
 
 class Stream:
     def __init__(self, device: Device) -> None:
         self.device = device
         self.native = ffi.new("og_stream *")
+        self.id = abi.address_of(self.native)
+        """Its `stream_id` in the telemetry log."""
         device.call("create_stream", self.native)
         device.dispose_with(self, "destroy_stream", self.native)
 
     def synchronize(self) -> None:
         self.device.call("synchronize", self.native)
+        telemetry.emit("stream_sync", self.device, stream_id=self.id)
 
 
 class Event:
     def __init__(self, device: Device) -> None:
         self.native = device.create("create_event")
-        device.dispose_with(self, "destroy_event", self.native)
         self._device = device
+        abi.on_collect(self, self._destroy, device, self.native)
 
     def record(self, stream: Stream) -> None:
         self._device.call("record_event", self.native, stream.native)
+        telemetry.emit(
+            "event_record",
+            self._device,
+            stream_id=stream.id,
+            event_handle=abi.address_of(self.native),
+            op_name="EventRecord",
+        )
 
     def seconds_since(self, earlier: Event) -> float:
         """Both have been recorded, and their stream has been waited for."""
         seconds = ffi.new("double *")
         self._device.call("elapsed_seconds", earlier.native, self.native, seconds)
         return float(seconds[0])
+
+    @staticmethod
+    def _destroy(device: Device, native: Any) -> None:
+        telemetry.emit("event_destroy", device, event_handle=abi.address_of(native))
+        device.dispose(device.table.destroy_event, device.handle, native)
 
 
 class Kernel:
@@ -185,7 +228,9 @@ def open_device(name: str, /, **options: Any) -> Device:
     if parts is None:
         raise ArgumentError(f"expected a backend such as 'cpu' or 'ascend:1', found {name!r}")
     given = {key: value for key, value in options.items() if value is not None}
-    checked = load_backend(parts[1])[0].device_options(given)
+    kind = load_backend(parts[1])[0]
+    telemetry.start_if_asked(kind.variable_prefixes)
+    checked = kind.device_options(given)
     return _open_once(parts[1], int(parts[2] or 0), tuple(checked.items()))
 
 

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from opgraph.compiler.placement import Buffer
 from opgraph.errors import ArgumentError, BackendError, ExecutionError
 from opgraph.ir.dtypes import Array
 from opgraph.ir.origin import Blame, describe
 from opgraph.ops.indexing import index_error
-from opgraph.runtime import abi
+from opgraph.runtime import abi, telemetry
 from opgraph.runtime._native import ffi, lib
 from opgraph.runtime.device import Stream
 from opgraph.runtime.host_steps import run_on_host
@@ -20,6 +21,9 @@ from opgraph.runtime.plan import Plan
 from opgraph.runtime.settings import Settings
 from opgraph.runtime.staging import Staging, StagingLayout
 from opgraph.runtime.tensor import DeviceTensor
+
+if TYPE_CHECKING:
+    from opgraph.runtime.telemetry.runs import RunLog
 
 lib.og_set_array_type(id(np.ndarray))
 
@@ -85,11 +89,11 @@ class Execution:
         return bool(lib.og_attach(self.native, id(read), id(written)) == lib.OG_OK)
 
     def run(self) -> None:
-        self.check(lib.og_execute(self.native, self._run_past_host_steps(), self.step_count))
+        self._begin(lib.og_execute)
 
     def start(self) -> None:
         """Queue the steps after the last host step. Unless it raises, `wait` must follow."""
-        self.check(lib.og_start(self.native, self._run_past_host_steps(), self.step_count))
+        self._begin(lib.og_start)
 
     def wait(self) -> None:
         self.check(lib.og_wait(self.native))
@@ -105,9 +109,14 @@ class Execution:
             self.native.hook = ffi.NULL
         return [float(seconds) for seconds in np.diff([start, *ends])]
 
+    def tensor_id(self, buffer: Buffer) -> int:
+        """In the telemetry log, for the latest run; or 0 if there is no log."""
+        return self._log.tensor_id(buffer) if telemetry.is_on() else 0
+
     def check(self, status: int) -> None:
         if status == lib.OG_OK:
             return
+        telemetry.flush()
         if status == lib.OG_BUSY:
             raise ArgumentError(
                 "expected one thread at a time on a bound program or a Context, "
@@ -148,6 +157,26 @@ class Execution:
             f"sync_each_node=True, or call program.profile(feeds):{''.join(lines)}{hidden}"
         )
 
+    @functools.cached_property
+    def _log(self) -> RunLog:
+        from opgraph.runtime.telemetry.runs import RunLog
+
+        return RunLog(self.plan)
+
+    def _begin(self, run_last_steps: Callable[[Any, int, int], int]) -> None:
+        native = self.native
+        if native.busy:
+            self.check(lib.OG_BUSY)
+        if session := telemetry.current:
+            self._log.set_up(native.log, session)
+        try:
+            self.check(run_last_steps(native, self._run_past_host_steps(), self.step_count))
+        except BaseException:
+            if not native.busy:
+                lib.og_log_run_end(native, False)
+            telemetry.flush()
+            raise
+
     def _run_past_host_steps(self) -> int:
         native, begin = self.native, 0
         for index in self.plan.host_steps:
@@ -155,11 +184,13 @@ class Execution:
             if native.cancel[0]:
                 native.failed_step = index
                 self.check(lib.OG_CANCELLED)
+            lib.og_log_step_begin(native, index)
             try:
                 run_on_host(self.plan, index, native.slots)
             except ExecutionError:
                 self._check_indices_before(index)  # a bad one would have spoilt this step's inputs
                 raise
+            lib.og_log_step_end(native, index)
             if native.hook:
                 native.hook(native.hook_argument, index)
             begin = index + 1

@@ -98,6 +98,7 @@ class LoweredProgram:
                     for place, packing in zip(launch.places, launch.packings, strict=True)
                     if place.buffer.kind == "constant"
                 },
+                name_of=lambda key: key[0].name,
             )
         # Without its constants, so that a packed weight's source can be freed with the model.
         self.graph = attrs.evolve(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import operator
 import os
 import threading
@@ -18,10 +19,12 @@ from opgraph.errors import ArgumentError, OutOfMemoryError, PoolError
 from opgraph.ir.origin import blame_call
 from opgraph.runtime import abi
 from opgraph.runtime.device import Device, open_device
+from opgraph.runtime.telemetry.ledger import Entry
 
 _PAGE = 4096
 _SEGMENT_UNIT = 2 << 20  # a huge page
 _managers: weakref.WeakSet[MemoryManager] = weakref.WeakSet()
+_pool_numbers = itertools.count(1)
 
 
 @attrs.frozen
@@ -44,6 +47,7 @@ class MemoryStats:
 class _Segment:
     address: int
     size: int
+    entry: Entry
     blocks: int = 0
     free: FreeList = attrs.field(factory=FreeList)
 
@@ -55,6 +59,7 @@ class _Block:
     size: int
     requested: int
     is_leased: bool
+    entry: Entry
 
 
 class MemoryManager:
@@ -71,17 +76,18 @@ class MemoryManager:
         self._blocks: dict[int, _Block] = {}
         self._abandoned: deque[int] = deque()
         self._allocations = self._device_allocations = self._used = self._peak_used = 0
-        abi.on_collect(self, _release_all, self.device, self._segments)
+        self._number = next(_pool_numbers)
+        abi.on_collect(self, _close, self.device, self._blocks, self._segments)
         _managers.add(self)
 
     def allocate_block(self, size: int) -> int:
         """Reserve `size` bytes, and return the block's id."""
         with blame_call("allocate_block"):
-            return self._allocate(size)
+            return self._allocate(size, "user")
 
     def free_block(self, block_id: int) -> None:
         with blame_call("free_block"), self._locked():
-            self._find(block_id)
+            self._find(block_id).entry.close()
             self._free(block_id)
 
     def get_block_ptr(self, block_id: int) -> int:
@@ -116,12 +122,13 @@ class MemoryManager:
                     return max(0, block.address + block.requested - address)
         raise PoolError(f"expected a pointer into a live block, found {address:#x}; was it freed?")
 
-    def lease(self, size: int) -> Lease:
-        """A block that frees itself when the returned object is dropped."""
-        block_id = self._allocate(size, is_leased=True)
-        lease = Lease(self, self._blocks[block_id].address, size)
+    def lease(self, size: int, purpose: str = "tensor") -> Lease:
+        """A block that frees itself once the returned object is dropped. `purpose` is logged."""
+        block_id = self._allocate(size, purpose, is_leased=True)
+        block = self._blocks[block_id]
+        lease = Lease(self, block.address, size)
         # The collector may run while this thread holds the lock, so it only leaves a note.
-        abi.on_collect(lease, self._abandoned.append, block_id)
+        abi.on_collect(lease, _abandon, self._abandoned, block_id, block.entry)
         return lease
 
     @property
@@ -135,7 +142,7 @@ class MemoryManager:
                 self._free(self._abandoned.popleft())
             yield
 
-    def _allocate(self, requested: int, is_leased: bool = False) -> int:
+    def _allocate(self, requested: int, purpose: str, is_leased: bool = False) -> int:
         requested = _byte_count(requested, "a size")
         size = round_up(max(requested + self.device.padding, 1), self.device.alignment)
         with self._locked():
@@ -147,7 +154,11 @@ class MemoryManager:
             self._allocations += 1
             self._used += size
             self._peak_used = max(self._peak_used, self._used)
-            self._blocks[self._allocations] = _Block(segment, address, size, requested, is_leased)
+            facts = {"pool": self._number, "block_id": self._allocations, "purpose": purpose}
+            entry = Entry("block", self.device, address, size, **facts)
+            self._blocks[self._allocations] = _Block(
+                segment, address, size, requested, is_leased, entry
+            )
             return self._allocations
 
     def _grow(self, size: int) -> _Segment:
@@ -164,7 +175,9 @@ class MemoryManager:
         # Under a tight limit, what rounding adds to one segment would be missed by the next.
         unit = min(_SEGMENT_UNIT, round_up(ceiling // 64 + 1, _PAGE))
         size = min(round_up(size, unit), room)
-        segment = _Segment(self.device.allocate(size), size)
+        address = self.device.allocate(size)
+        entry = Entry("segment", self.device, address, size, pool=self._number)
+        segment = _Segment(address, size, entry)
         segment.free.give(segment.address, size)
         self._segments.append(segment)
         self._device_allocations += 1
@@ -215,8 +228,20 @@ def _byte_count(value: int, what: str) -> int:
     return operator.index(value)
 
 
+def _abandon(abandoned: deque[int], block_id: int, entry: Entry) -> None:
+    entry.close()
+    abandoned.append(block_id)
+
+
+def _close(device: Device, blocks: dict[int, _Block], segments: list[_Segment]) -> None:
+    for block in blocks.values():
+        block.entry.close()
+    _release_all(device, segments)
+
+
 def _release_all(device: Device, segments: list[_Segment]) -> None:
     for segment in segments:
+        segment.entry.close()
         device.release(segment.address, segment.size)
 
 

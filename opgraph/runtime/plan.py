@@ -19,7 +19,7 @@ from opgraph.ir.dtypes import Array, DType
 from opgraph.ir.graph import Node
 from opgraph.ir.origin import Blame, Origin
 from opgraph.ops.reference import evaluate_operation
-from opgraph.runtime import abi
+from opgraph.runtime import abi, telemetry
 from opgraph.runtime._native import ffi, lib
 from opgraph.runtime.arrays import byte_range
 from opgraph.runtime.backend import Packing
@@ -48,7 +48,7 @@ class Plan:
             for buffers, node in program.schedule.sizes.items()
             for buffer, array in zip(buffers, self._evaluate(node), strict=True)
         }
-        self._sizes = Weights(program.memory, sizes)
+        self._sizes = Weights(program.memory, sizes, name_of=lambda buffer: buffer.name)
         self._offsets, self.arena_bytes = self._lay_out_arena()
 
         external = program.schedule.external
@@ -107,6 +107,11 @@ class Plan:
         )
         return f"{step.operation}({inputs}) -> {outputs}"
 
+    def weight_ids(self) -> dict[tuple[Buffer, Packing | None], int]:
+        """The constants' tensor ids in the telemetry log."""
+        sizes = {(buffer, None): found for buffer, found in self._sizes.tensor_ids.items()}
+        return self.program.weights.tensor_ids | sizes
+
     def largest_user(self) -> tuple[Origin, ...]:
         """The nodes of the step that needs the most of the arena."""
         largest = max(self.accesses(), key=lambda access: access.end - access.start, default=None)
@@ -124,7 +129,7 @@ class Plan:
         choice, device = launch.choice, self.program.device
         assert choice is not None
         descs = []
-        with Blame(*launch.step.origins):
+        with Blame(*launch.step.origins), telemetry.blaming(device, launch.step.origins):
             for place in launch.places:
                 shape, strides = self.geometry(place)
                 dtype = TensorDesc(shape, place.buffer.desc.dtype).dtype  # refuses absurd sizes

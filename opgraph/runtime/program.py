@@ -16,7 +16,7 @@ from opgraph.ir.dims import Bindings
 from opgraph.ir.graph import Graph
 from opgraph.ir.origin import blame_call
 from opgraph.ir.signature import match_shapes
-from opgraph.runtime import in_flight
+from opgraph.runtime import in_flight, telemetry
 from opgraph.runtime._native import lib
 from opgraph.runtime.bound import BoundProgram
 from opgraph.runtime.call import Call, Shapes
@@ -146,7 +146,11 @@ class Program:
         self, feeds: Arrays, out: Arrays | None, state: Arrays | None, resident: bool = False
     ) -> Call:
         """The checked arguments of a run, and their plan."""
-        return Call(self.graph, self._plans, self.memory, feeds, out, state, resident)
+        try:
+            return Call(self.graph, self._plans, self.memory, feeds, out, state, resident)
+        except BaseException:
+            telemetry.flush()
+            raise
 
     def new_state(self, /, **sizes: int) -> dict[str, Tensor]:
         """Zeroed state on the device. `sizes` gives values to the named sizes in its shapes."""

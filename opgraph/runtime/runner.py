@@ -6,6 +6,7 @@ import functools
 
 from opgraph.errors import OutOfMemoryError
 from opgraph.ir.origin import Blame
+from opgraph.runtime import telemetry
 from opgraph.runtime.call import Call
 from opgraph.runtime.device import Device, Stream
 from opgraph.runtime.execution import Execution
@@ -33,8 +34,9 @@ class Runner:
         if plan.arena_bytes > (self._arena.size if self._arena else 0):
             self._arena = None
             try:
-                self._arena = plan.program.memory.lease(plan.arena_bytes)
+                self._arena = plan.program.memory.lease(plan.arena_bytes, "arena")
             except OutOfMemoryError:
+                telemetry.flush()
                 with Blame(*plan.largest_user()):
                     raise
         execution = self.execution(plan)

@@ -74,7 +74,7 @@ class Staging:
             self._host = _HostBuffer(self._device, layout.end, self._is_pinned)
         if self._lease is None or self._lease.size < layout.end:
             self._lease = None
-            self._lease = self._memory.lease(layout.end)
+            self._lease = self._memory.lease(layout.end, "staging")
         base = self._lease.address
         native.staging = {
             "host": ffi.cast("char *", self._host.address),

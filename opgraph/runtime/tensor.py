@@ -18,6 +18,7 @@ from opgraph.runtime._native import ffi
 from opgraph.runtime.arrays import new_array
 from opgraph.runtime.device import Device, Stream, open_device
 from opgraph.runtime.memory import MemoryManager, memory_for
+from opgraph.runtime.telemetry.ledger import Entry
 
 
 class Tensor:
@@ -210,8 +211,9 @@ def settle(read: Iterable[object] = (), written: Iterable[object] = ()) -> None:
 
 def empty_tensor(memory: MemoryManager, desc: TensorDesc) -> Tensor:
     if memory.device.host_memory:
-        return Tensor(new_array(desc.static_shape, desc.dtype))
+        return _host_tensor(memory.device, desc, new_array(desc.static_shape, desc.dtype))
     lease = memory.lease(_byte_count(desc))
+    _note(lease, memory.device, lease.address, lease.size, desc)
     return DeviceTensor(memory.device, desc, lease.address, lease)
 
 
@@ -223,7 +225,9 @@ def copy_tensor(memory: MemoryManager, source: Any, desc: TensorDesc) -> Tensor:
 
 def zero_tensor(memory: MemoryManager, desc: TensorDesc) -> Tensor:
     zeros = new_array(desc.static_shape, desc.dtype, np.zeros)  # untouched pages cost nothing
-    return Tensor(zeros) if memory.device.host_memory else copy_tensor(memory, zeros, desc)
+    if memory.device.host_memory:
+        return _host_tensor(memory.device, desc, zeros)
+    return copy_tensor(memory, zeros, desc)
 
 
 def borrow_tensor(source: Any, stream: Stream) -> Tensor:
@@ -243,6 +247,15 @@ def borrow_tensor(source: Any, stream: Stream) -> Tensor:
         raise ArgumentError(f"expected a tensor aligned to {device.alignment} bytes; clone it")
     stream.synchronize()
     return DeviceTensor(device, borrowed.desc, borrowed.address, borrowed)
+
+
+def _host_tensor(device: Device, desc: TensorDesc, array: Array) -> Tensor:
+    _note(array, device, array.ctypes.data, array.nbytes, desc)
+    return Tensor(array)
+
+
+def _note(owner: object, device: Device, address: int, size: int, desc: TensorDesc) -> None:
+    abi.on_collect(owner, Entry("tensor", device, address, size, role="tensor", desc=desc).close)
 
 
 def _byte_count(desc: TensorDesc) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -12,10 +12,12 @@ from opgraph.ir.desc import TensorDesc
 from opgraph.ir.dims import Bindings
 from opgraph.ir.dtypes import Array
 from opgraph.ir.lazy import Constant
+from opgraph.runtime import abi
 from opgraph.runtime.arrays import dense_array_at, new_array
 from opgraph.runtime.backend import Packing
 from opgraph.runtime.device import Device
 from opgraph.runtime.memory import MemoryManager
+from opgraph.runtime.telemetry import ledger
 
 _SMALLEST_SHARED_BYTES = 1 << 16
 
@@ -29,18 +31,32 @@ class Weights(Generic[Key]):
     """
 
     def __init__(
-        self, memory: MemoryManager, arrays: Mapping[Key, tuple[Constant, Packing | None]]
+        self,
+        memory: MemoryManager,
+        arrays: Mapping[Key, tuple[Constant, Packing | None]],
+        name_of: Callable[[Key], str],
     ) -> None:
         self.addresses: dict[Key, int] = {}
+        self.tensor_ids: dict[Key, int] = {}
+        """In the telemetry log."""
+        entries: list[ledger.Entry] = []
+        abi.on_collect(self, ledger.close_all, entries)
+
+        def place(key: Key, address: int, desc: TensorDesc) -> None:
+            facts = {"role": "weight", "name": name_of(key), "desc": desc}
+            nbytes = Bindings({}).number(desc.nbytes)
+            entries.append(ledger.Entry("tensor", memory.device, address, nbytes, **facts))
+            self.addresses[key], self.tensor_ids[key] = address, entries[-1].tensor_id
+
         self._shared: list[Array] = []
         stored: dict[Key, tuple[int, TensorDesc]] = {}
         size = 0
         for key, (array, packing) in arrays.items():
+            desc = TensorDesc(array.shape, array.dtype)
             if packing is None and isinstance(array, np.ndarray) and _can_share(memory, array):
-                self.addresses[key] = array.ctypes.data
+                place(key, array.ctypes.data, desc)
                 self._shared.append(array)
                 continue
-            desc = TensorDesc(array.shape, array.dtype)
             desc = packing.packed_desc(desc) if packing else desc
             stored[key] = size, desc
             padded = Bindings({}).number(desc.nbytes) + memory.device.padding
@@ -48,11 +64,11 @@ class Weights(Generic[Key]):
         self.nbytes = size + sum(array.nbytes for array in self._shared)
         if not stored:
             return
-        self._lease = memory.lease(size)
+        self._lease = memory.lease(size, "weights")
         # The largest first, while most of the block is untouched, for the lowest peak.
         for key in sorted(stored, key=lambda key: -arrays[key][0].nbytes):
             offset, desc = stored[key]
-            self.addresses[key] = self._lease.address + offset
+            place(key, self._lease.address + offset, desc)
             array, packing = arrays[key]
             _store(memory.device, self.addresses[key], desc, np.asarray(array), packing)
 

@@ -73,7 +73,7 @@ class GuardedMemory(MemoryManager):
     def block(self, desc: TensorDesc) -> Block:
         return Block(self, Bindings({}).number(desc.nbytes))
 
-    def lease(self, size: int) -> Lease:
+    def lease(self, size: int, purpose: str = "tensor") -> Lease:
         block = Block(self, size)
         self._leased.append(block)
         return _GuardedLease(self, block.address, size, block)
