@@ -74,7 +74,7 @@ def test_all_but_products_of_float32_is_as_before(precision):
         assert_same(*pair)
 
 
-@pytest.mark.parametrize(("precision", "size"), [("bfloat16", 2), ("float16", 2)])
+@pytest.mark.parametrize(("precision", "size"), [("bfloat16", 2), ("float16", 2), ("int8", 1)])
 def test_a_tied_weight_is_stored_once_and_narrow(precision, size, isa):
     table, ids = noise(1024, 190), np.array([5, -1, 700])
     model, feeds = build(lambda ids: [x := ops.gather(table, ids), ops.linear(x, table)], ids)
