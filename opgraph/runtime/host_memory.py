@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,6 +25,12 @@ def host_use() -> dict[str, int]:
     """The bytes that this process has resident, now and at most since it started."""
     status = _fields(Path("/proc/self/status"))
     return {"host_bytes": status["VmRSS"] << 10, "peak_host_bytes": status["VmHWM"] << 10}
+
+
+def release_freed_memory() -> None:
+    """glibc keeps freed blocks of up to 32 MiB resident. musl does not, and has no such call."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(ctypes.c_size_t(0))
 
 
 def _cgroup_rooms() -> Iterator[int]:

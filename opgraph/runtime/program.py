@@ -23,6 +23,7 @@ from opgraph.runtime.call import Call, Shapes
 from opgraph.runtime.device import Device, open_device
 from opgraph.runtime.execution import Execution
 from opgraph.runtime.fallback import Run
+from opgraph.runtime.host_memory import release_freed_memory
 from opgraph.runtime.lowering import LoweredProgram
 from opgraph.runtime.memory import MemoryManager, memory_for
 from opgraph.runtime.pending import PendingRun
@@ -37,6 +38,7 @@ _log = logging.getLogger(__name__)
 _og_run, _MISMATCH = lib.og_run, lib.OG_MISMATCH
 _queued_runs = in_flight.runs
 _DEFAULTS = Settings()
+_LARGE_WEIGHT_BYTES = 1 << 24
 
 
 class Program:
@@ -67,6 +69,8 @@ class Program:
         self.graph = self._lowered.graph
         """The optimised graph, without its constants."""
         self.weight_bytes = self._lowered.weights.nbytes
+        if self.weight_bytes >= _LARGE_WEIGHT_BYTES:
+            release_freed_memory()  # the copies that were read and packed
         self.inputs = {name: graph.descs[name] for name in graph.inputs}
         self.outputs = {name: graph.descs[tensor] for name, tensor in graph.outputs.items()}
         self.states = {name: graph.descs[name] for name in graph.states}
