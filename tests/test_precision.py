@@ -63,6 +63,14 @@ def test_a_convolution(precision):
     assert_close(found, np.einsum("bilk,oik->bol", windows, rounded(w, precision)))
 
 
+@pytest.mark.parametrize("precision", HALVES)
+def test_the_weights_of_experts(precision):
+    experts = noise(2, 200, 9)
+    found = run(lambda x: ops.grouped_matmul(x, experts, [3, 4]), X, precision=precision)
+    first, second = rounded(experts, precision)
+    assert_close(found, np.concatenate([X[:3] @ first, X[3:] @ second]), 1e-4)
+
+
 @pytest.mark.parametrize("precision", REDUCED)
 def test_all_but_products_of_float32_is_as_before(precision):
     def others(x, wide, whole):

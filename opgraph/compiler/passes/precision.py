@@ -58,6 +58,9 @@ class _Rounder:
                 case ops.Matmul() if builder.descs[node.inputs[0]].dtype == dtypes.FLOAT32:
                     a, b = (self._operand(node, position, builder) for position in (0, 1))
                     return [ops.Matmul(wide_result=True)(a, b).name]
+                case ops.GroupedMatmul() if builder.descs[node.inputs[0]].dtype == dtypes.FLOAT32:
+                    x, _, sizes = (ops.Value(builder, name) for name in node.inputs)
+                    return [node.operation(x, self._operand(node, 1, builder), sizes).name]
                 case ops.GatherColumns(left=dtypes.FLOAT32) if len(node.inputs) == 2:
                     indices = ops.Value(builder, node.inputs[0])
                     rows = ops.GatherColumns(self.dtype)(indices, self._operand(node, 1, builder))
