@@ -234,7 +234,9 @@ def test_the_architectures_may_be_chosen(monkeypatch, tmp_path):
     monkeypatch.setenv("OPGRAPH_MUSA_ARCHITECTURES", "mp_40, 22")
     assert targets() == {"--offload-arch=mp_22", "--offload-arch=mp_40", "-DOG_ARCHITECTURES=22,40"}
     monkeypatch.setenv("OPGRAPH_MUSA_ARCHITECTURES", "sm_90")
-    with pytest.raises(og.BackendError, match=r"like mp_NN in OPGRAPH_MUSA_ARCH\w+, found 'sm_90'"):
+    with pytest.raises(
+        og.ArgumentError, match=r"like mp_NN in OPGRAPH_MUSA_ARCH\w+, found 'sm_90'"
+    ):
         targets()
 
 

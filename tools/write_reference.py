@@ -1,15 +1,17 @@
-"""Write the generated parts of docs/: the op reference, and the lists of imported operators."""
+"""Write the generated parts of docs/: the ops, the settings, and the imported operators."""
 
 import inspect
 import re
 import textwrap
+import tomllib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from opgraph import ops
+from opgraph import ops, settings
 from opgraph.importers.onnx.node import CONVERTERS
 from opgraph.importers.tensorflow.survey import SUPPORTED
+from opgraph.runtime.backend import backend_class
 
 DOCS = Path(__file__).parent.parent / "docs"
 FAMILIES = {
@@ -68,6 +70,28 @@ def op_reference() -> str:
     return "\n\n".join(f"### {title}\n\n{header}" + "\n".join(r) for title, r in rows.items())
 
 
+def setting_row(setting: settings.Setting) -> str:
+    is_switch = setting.kind is settings.SWITCH
+    default = setting.shown_default or (
+        ("off", "on")[setting.default] if is_switch else setting.default
+    )
+    option = f"`{setting.name}`" if setting.is_option else ""
+    cells = (f"`{setting.variable}`", option, setting.kind.expected, default, setting.meaning)
+    return f"| {' | '.join(map(str, cells))} |"
+
+
+def setting_tables() -> str:
+    project = tomllib.loads((DOCS.parent / "pyproject.toml").read_text())["project"]
+    names = project["entry-points"]["opgraph.backends"]
+    groups = settings.GROUPS | {f"On `{name}`": backend_class(name).settings for name in names}
+    header = "| Variable | Option | Values | Default | Meaning |\n|---|---|---|---|---|\n"
+    return "\n\n".join(
+        f"### {title}\n\n{header}" + "\n".join(map(setting_row, group))
+        for title, group in groups.items()
+        if group
+    )
+
+
 def listed(names: Iterable[str]) -> str:
     return textwrap.fill(", ".join(sorted(names)) + ".", 100)
 
@@ -77,6 +101,7 @@ def pages() -> dict[Path, str]:
     texts = {}
     parts = {
         "operations.md": op_reference(),
+        "settings.md": setting_tables(),
         "onnx.md": listed([*CONVERTERS, "If"]),
         "tensorflow.md": listed(SUPPORTED),
     }

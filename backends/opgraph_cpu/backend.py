@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import importlib.util
 import operator
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import opgraph as og
 from opgraph import ops
+from opgraph.settings import Setting, choice
 from opgraph_cpu import attention, columns, grouped, matmul
 from opgraph_cpu.assembler import Assembler, has_function
 from opgraph_cpu.cores import usable_cores
@@ -19,11 +19,20 @@ MAX_THREADS = 256
 _SORTED = ("float32", "float64", "int64", "uint64")
 _INDEXED = (ops.Gather, ops.GatherElements, ops.Scatter, ops.ScatterElements)
 _TAKEN_WHOLE = (ops.Fused, ops.FusedMatmul, ops.Argsort, ops.CopyRows, *_INDEXED)
+_ISA: Setting[str | None] = Setting(
+    "isa",
+    choice({name: name for name in ("baseline", "avx2", "avx512", "avx512_vnni", "avx512_bf16")}),
+    None,
+    "The instruction set of the kernels",
+    stem="CPU_ISA",
+    shown_default="the processor's best",
+)
 
 
 class CpuBackend(og.Backend):
     """Options: `threads`, and `isa` (one of the property "isas"; also OPGRAPH_CPU_ISA)."""
 
+    settings = (_ISA,)
     max_copied_parts = 1024
 
     @classmethod
@@ -40,8 +49,8 @@ class CpuBackend(og.Backend):
         threads = options["threads"] if "threads" in options else min(usable_cores(), MAX_THREADS)
         if not hasattr(threads, "__index__") or not 1 <= threads <= MAX_THREADS:
             raise og.ArgumentError(f"expected 1 to {MAX_THREADS} threads, found {threads!r}")
-        isa = options.get("isa", os.environ.get("OPGRAPH_CPU_ISA"))
-        return {"threads": operator.index(threads), **({"isa": str(isa)} if isa else {})}
+        isa = cls.setting(_ISA, options)
+        return {"threads": operator.index(threads), **({"isa": isa} if isa else {})}
 
     def declines(self, operation: ops.Operation, inputs: Sequence[og.TensorDesc]) -> str | None:
         if type(operation) is ops.Matmul:

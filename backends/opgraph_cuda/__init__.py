@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import opgraph as og
-from opgraph_gpu import GpuBackend
+from opgraph_gpu import GpuBackend, gpu_settings
 
 __all__ = ["CudaBackend"]
 
@@ -26,7 +26,7 @@ class CudaBackend(GpuBackend):
         marker="bin/nvcc",
         fix="install version 12 or later, or set CUDA_HOME",
     )
-    architecture_prefix = "sm_"
+    settings = gpu_settings(name, "sm_", "this machine's cards, or sm_90")
     version_pattern = r"CUDART_VERSION\s+(\d+)(\d\d)\d\b"
 
     @classmethod

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 import opgraph as og
 from opgraph import ops
+from opgraph.settings import ENABLE_TF32, Kind, Setting
 from opgraph_gpu.assembler import Assembler, plain_copy
 
 _SOURCES = Path(__file__).with_name("csrc")
@@ -23,10 +24,30 @@ _FUNCTIONS = {
 }
 
 
+def gpu_settings(name: str, prefix: str, default: str) -> tuple[Setting[Any], ...]:
+    """For a subclass's `settings`. `default` describes its default architectures."""
+
+    def parse(text: str) -> list[int]:
+        words = [word.removeprefix(prefix) for word in text.replace(",", " ").split()]
+        if not all(re.fullmatch(r"[1-9]\d+", word) for word in words):
+            raise ValueError
+        return list(map(int, words))
+
+    architectures: Setting[list[int]] = Setting(
+        "architectures",
+        Kind(f"names like {prefix}NN", parse),
+        [],
+        "The chip generations that `opgraph build-backend` builds for",
+        is_option=False,
+        stem=f"{name.upper()}_ARCHITECTURES",
+        shown_default=default,
+    )
+    return ENABLE_TF32, architectures
+
+
 class GpuBackend(og.VendorBackend):
     """Option: `enable_tf32`, which lets large float32 products round their operands to 11 bits."""
 
-    architecture_prefix: ClassVar[str]
     version_pattern: ClassVar[str]
     """Finds the major and the minor version in the runtime's header."""
     precision_modes: ClassVar = {"default": {"enable_tf32": False}, "tf32": {"enable_tf32": True}}
@@ -50,15 +71,8 @@ class GpuBackend(og.VendorBackend):
     @classmethod
     def architectures(cls) -> Sequence[int]:
         """The chip generations to build for, such as 22 for mp_22."""
-        variable, prefix = f"OPGRAPH_{cls.name.upper()}_ARCHITECTURES", cls.architecture_prefix
-        words = os.environ.get(variable, "").replace(",", " ").split()
-        for word in words:
-            if not re.fullmatch(rf"({prefix})?[1-9]\d+", word):
-                raise og.BackendError(
-                    f"expected names like {prefix}NN in {variable}, found {word!r}"
-                )
-        given = {int(word.removeprefix(prefix)) for word in words}
-        return sorted(given or set(cls.default_architectures()))
+        (declared,) = (each for each in cls.settings if each.name == "architectures")
+        return sorted(set(declared.read() or cls.default_architectures()))
 
     @classmethod
     def compile_commands(cls, root: Path, output: Path) -> list[list[str]]:
@@ -101,7 +115,7 @@ class GpuBackend(og.VendorBackend):
                 "expected enable_tf32 or an option that all devices have, such as capture or "
                 f"pinned_feed, found {sorted(unknown)}"
             )
-        return {"enable_tf32": bool(cls.switch("enable_tf32", options))}
+        return {"enable_tf32": cls.setting(ENABLE_TF32, options)}
 
     def declines(self, operation: og.Operation, inputs: Sequence[og.TensorDesc]) -> str | None:
         if isinstance(operation, ops.Fused | ops.FusedMatmul):

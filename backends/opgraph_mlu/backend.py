@@ -12,12 +12,33 @@ from typing import Any, ClassVar
 import opgraph as og
 from opgraph import ops
 from opgraph.expansions import Expanding, Obstacle, retyping, unwrapped
+from opgraph.settings import ENABLE_TF32, SWITCH, Kind, Setting
 from opgraph_mlu import calls, chains, integers
 from opgraph_mlu.device import Device, kernel_options
 from opgraph_mlu.obstacles import find_obstacle
 
-_SWITCHES = {"enable_tf32": False, "bang": True}
-_OPTIONS = (*_SWITCHES, "tile", "tasks", "task_type")
+
+def _architectures(text: str) -> list[str]:
+    archs = [word.removeprefix("mtp_") for word in text.replace(",", " ").split()]
+    if not archs or not all(re.fullmatch(r"\d{3}", arch) and int(arch) >= 372 for arch in archs):
+        raise ValueError
+    return archs
+
+
+_ARCHITECTURES = Setting(
+    "architectures",
+    Kind("numbers from 372 up", _architectures),
+    ["372", "592"],
+    "The chips that `opgraph build-backend` builds for",
+    is_option=False,
+    stem="MLU_ARCHITECTURES",
+    shown_default="372 592",
+)
+_SWITCHES = (
+    ENABLE_TF32,
+    Setting("bang", SWITCH, True, "Use the chain kernel. Off: each float node is a CNNL call"),
+)
+_OPTIONS = (*(each.name for each in _SWITCHES), "tile", "tasks", "task_type")
 
 
 class MluBackend(Expanding, og.VendorBackend):
@@ -34,6 +55,7 @@ class MluBackend(Expanding, og.VendorBackend):
 
     driver_fix = "install the Cambricon driver, and add $NEUWARE_HOME/lib64 to LD_LIBRARY_PATH"
 
+    settings = (*_SWITCHES, _ARCHITECTURES)
     precision_modes: ClassVar = {"default": {"enable_tf32": False}, "tf32": {"enable_tf32": True}}
     checks_indices = False
     max_fused_instructions, max_fused_inputs = chains.MAX_INSTRUCTIONS, chains.MAX_INPUTS
@@ -44,7 +66,7 @@ class MluBackend(Expanding, og.VendorBackend):
 
     @classmethod
     def compile_commands(cls, root: Path, output: Path) -> list[list[str]]:
-        archs, sources = _architectures(), Path(__file__).with_name("csrc")
+        archs, sources = _ARCHITECTURES.read(), Path(__file__).with_name("csrc")
         objects = {
             path: output.with_name(f"{path.stem}.o") for path in sorted(sources.glob("*.mlu"))
         }
@@ -77,8 +99,7 @@ class MluBackend(Expanding, og.VendorBackend):
     def device_options(cls, options: Mapping[str, Any]) -> Mapping[str, int]:
         if unknown := sorted(options.keys() - set(_OPTIONS)):
             raise og.ArgumentError(f"expected options among {', '.join(_OPTIONS)}, found {unknown}")
-        given = {name: cls.switch(name, options) for name in _SWITCHES}
-        switches = {name: _SWITCHES[name] if on is None else on for name, on in given.items()}
+        switches = {each.name: cls.setting(each, options) for each in _SWITCHES}
         if not switches["bang"] and options.get("tile") is not None:
             raise og.ArgumentError(
                 "expected no tile while bang=False or OPGRAPH_BANG=0 turns the chain kernel off, "
@@ -115,16 +136,3 @@ class MluBackend(Expanding, og.VendorBackend):
                 "integers", {"function": integers.FUNCTIONS.index(type(operation))}
             )
         return calls.lower(unwrapped(operation), descs)
-
-
-def _architectures() -> list[str]:
-    given = os.environ.get("OPGRAPH_MLU_ARCHITECTURES", "").strip() or "372 592"
-    archs = [word.removeprefix("mtp_") for word in given.replace(",", " ").split()]
-    if not archs or not all(
-        re.fullmatch(r"[1-9]\d\d", arch) and int(arch) >= 372 for arch in archs
-    ):
-        raise og.ArgumentError(
-            f"expected numbers from 372 up in OPGRAPH_MLU_ARCHITECTURES, such as '372 592', "
-            f"found {given!r}"
-        )
-    return archs

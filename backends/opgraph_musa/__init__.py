@@ -10,7 +10,7 @@ import attrs
 import opgraph as og
 from opgraph import ops
 from opgraph.settings import CAPTURE
-from opgraph_gpu import GpuBackend
+from opgraph_gpu import GpuBackend, gpu_settings
 
 __all__ = ["MusaBackend"]
 
@@ -29,9 +29,13 @@ class MusaBackend(GpuBackend):
     driver_fix = "install the MUSA driver, and add $MUSA_HOME/lib to LD_LIBRARY_PATH"
     variable_prefixes = ("MUSA_",)
     settings = (
-        attrs.evolve(CAPTURE, default=False, meaning="Off, as graphs are reported to be unstable"),
+        *gpu_settings(name, "mp_", "mp_21, mp_22 and mp_31"),
+        attrs.evolve(
+            CAPTURE,
+            default=False,
+            meaning="As above. Others report MUSA's graphs as unstable; `check-backend` tries them",
+        ),
     )
-    architecture_prefix = "mp_"
     version_pattern = r"MUSART_VERSION\s+(\d+)(\d\d)\d\d\b"
 
     @classmethod

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -44,17 +43,6 @@ def matching_weights(spec: Path) -> Path | None:
     converted = Path("frozen_out", spec.stem)
     folders = (spec.parent, spec.parent / converted, converted.absolute())
     return next((folder / name for folder in folders if (folder / name).is_file()), None)
-
-
-def new_folder(parent: Path, name: str) -> Path:
-    """A folder that no other caller gets. A number follows its name if that is taken."""
-    parent.mkdir(parents=True, exist_ok=True)
-    candidates = (parent / (f"{name}_{n}" if n > 1 else name) for n in itertools.count(1))
-    while True:
-        with contextlib.suppress(FileExistsError):
-            folder = next(candidates)
-            folder.mkdir()
-            return folder
 
 
 @contextlib.contextmanager

@@ -16,12 +16,13 @@ import attrs
 from opgraph.benchmarking import checking, memory, profiling
 from opgraph.benchmarking.checking import Arrays
 from opgraph.benchmarking.feeds import Feeder
-from opgraph.benchmarking.files import matching_weights, new_folder
+from opgraph.benchmarking.files import matching_weights
 from opgraph.benchmarking.report import Report, Result
 from opgraph.benchmarking.request import Request
 from opgraph.benchmarking.subject import Compiled, Subject
 from opgraph.benchmarking.timing import summarize, timed
 from opgraph.errors import OpGraphError, VerificationError
+from opgraph.folders import new_folder
 from opgraph.ir.dtypes import Array
 from opgraph.runtime.device import open_device
 from opgraph.runtime.host_memory import host_use
@@ -145,16 +146,17 @@ class _Session:
             checking.require_passed(result["check"])
 
     def _describe(self, subject: Subject, compiled: Compiled) -> Result:
-        program = compiled.program
+        program, dumps = compiled.program, compiled.program.dump_folder
         return {
             "num of outputs": len(program.outputs),
             "outputs": subject.describe_outputs(program),
             "graph_dump": {
-                "enabled": False,
+                "enabled": dumps is not None,
                 "plugin_loaded": not program.device.host_memory,
-                "optimizer_enabled": self.request.options["optimize"],
-                "dump_dir": None,
-                "files": {},
+                "optimizer_enabled": self.request.options["optimize"]
+                and not program.settings.disable_grappler,
+                "dump_dir": dumps,
+                "files": {path.stem: path for path in sorted(dumps.iterdir())} if dumps else {},
             },
             "compile_ms": compiled.milliseconds,
             "moved_nodes": list(map(attrs.asdict, program.placement.moved)),

@@ -13,8 +13,9 @@ import attrs
 
 from opgraph import __version__
 from opgraph.benchmarking.checking import rounding_options
-from opgraph.benchmarking.files import new_folder, replacing
+from opgraph.benchmarking.files import replacing
 from opgraph.benchmarking.request import Request
+from opgraph.folders import new_folder
 from opgraph.ir.precision import DEFAULT
 from opgraph.runtime.backend import library_path
 from opgraph.runtime.settings import open_with_settings

@@ -25,11 +25,10 @@ from opgraph.compiler.passes.softmax import recognize_softmax
 from opgraph.compiler.passes.tied import share_tied_weights
 from opgraph.compiler.passes.transposes import cancel_transposes
 from opgraph.compiler.target import Target
+from opgraph.compiler.watching import Watcher
 from opgraph.errors import ArgumentError
 from opgraph.ir.graph import Graph, as_names
 from opgraph.ir.precision import DEFAULT
-
-_log = logging.getLogger(__name__)
 
 _PASSES: dict[str, Callable[[Graph, Target], Graph]] = {
     "dead": remove_dead_nodes,
@@ -53,6 +52,10 @@ PASSES = (*_PASSES, "pack")
 
 _TIDY = ("dead", "simplify", "fold", "common", "dead")
 
+# Their loggers must exist before `vmodule` can name them.
+for _pass in (*_PASSES.values(), decompose, check_ranges_first, guard_indices, narrow_products):
+    logging.getLogger(_pass.__module__)
+
 
 def skipped_passes(skip: Iterable[str], optimize: bool) -> frozenset[str]:
     names = as_names(skip or ())
@@ -63,26 +66,33 @@ def skipped_passes(skip: Iterable[str], optimize: bool) -> frozenset[str]:
 
 
 def optimize(
-    graph: Graph, target: Target, skip: Collection[str], precision: str = DEFAULT
+    graph: Graph,
+    target: Target,
+    skip: Collection[str],
+    precision: str = DEFAULT,
+    watcher: Watcher | None = None,
 ) -> Graph:
     """The graph that runs. Decomposition, index guards and `precision` are never skipped."""
+    run = (watcher or Watcher(graph)).run
 
     def apply(graph: Graph, *names: str) -> Graph:
         for name in names:
             if name not in skip:
-                graph = _PASSES[name](graph, target)
-                _log.debug("after %s:\n%s", name, graph)
+                graph = run(name, _PASSES[name], graph, target)
         return graph
 
-    graph = apply(decompose(graph, target, keep_coarse=True), *_TIDY, "rows", "dead")
-    graph = check_ranges_first(graph)
+    graph = apply(
+        run("decompose", decompose, graph, target, keep_coarse=True), *_TIDY, "rows", "dead"
+    )
+    graph = run("ranges", check_ranges_first, graph)
     if not target.checks_indices:
-        graph = guard_indices(graph)
+        graph = run("indices", guard_indices, graph)
     recognized = apply(graph, "gelu", "norms", "softmax", "attention", "batch_norm")
     joined = apply(recognized, "tied", "siblings")
     if precision != DEFAULT:
-        joined = narrow_products(apply(expose_products(joined, target), *_TIDY), precision)
-    primitive = decompose(joined, target)
+        exposed = apply(run("expose_products", expose_products, joined, target), *_TIDY)
+        joined = run("precision", narrow_products, exposed, precision)
+    primitive = run("decompose", decompose, joined, target)
     if primitive is not graph or not target.checks_indices:
         graph = apply(primitive, "transposes", *_TIDY)
     return apply(graph, "fuse", "epilogue", "dead")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 
@@ -10,6 +11,7 @@ import attrs
 from opgraph import ops
 from opgraph.ir.graph import Graph, Node
 from opgraph.ir.origin import Origin
+from opgraph.ir.text import printable
 from opgraph.ops.builder import GraphBuilder
 
 Rule = Callable[[Node, GraphBuilder], Sequence[str] | None]
@@ -62,21 +64,28 @@ class Wiring:
     def collapse(
         self, members: Collection[Node], operation: ops.Operation, inputs: Sequence[str]
     ) -> Node | None:
-        """One node that does the work of `members`, or None if that would change the graph.
+        """One node that does the work of `members`, or None if that would change the graph."""
+        if self.obstacle(members, operation, inputs):
+            return None
+        *interior, last = sorted(set(members), key=self.position.__getitem__)
+        return Node(operation, inputs, last.outputs, origins=origins_of([*interior, last]))
 
-        It is legal if only the last member's outputs are used elsewhere, and if the operation
-        gives them the same shapes and dtypes, so that no broadcast or conversion is lost.
-        """
+    def obstacle(
+        self, members: Collection[Node], operation: ops.Operation, inputs: Sequence[str]
+    ) -> str | None:
+        """Collapsing is legal if only the last member's outputs are used elsewhere, and if the
+        operation gives them the same shapes and dtypes, so that no broadcast or cast is lost."""
         members = set(members)
         *interior, last = sorted(members, key=self.position.__getitem__)
-        if any(self.escapes(name, members) for node in interior for name in node.outputs):
-            return None
+        for name in (name for node in interior for name in node.outputs):
+            if self.escapes(name, members):
+                return f"{name!r} is needed outside it"
         if any(self.writers.get(name) in members for name in inputs):
-            return None
+            return "one of its inputs is made inside it"
         descs = operation.infer_shape(self.graph.descs_of(inputs))
         if tuple(descs) != self.graph.descs_of(last.outputs):
-            return None
-        return Node(operation, inputs, last.outputs, origins=origins_of([*interior, last]))
+            return "its result would get another shape or dtype"
+        return None
 
 
 Match = tuple[Collection[Node], ops.Operation, Sequence[str]]
@@ -85,7 +94,7 @@ Match = tuple[Collection[Node], ops.Operation, Sequence[str]]
 
 def replace_matches(graph: Graph, matches: Callable[[Wiring, Node], Iterable[Match]]) -> Graph:
     """Collapse the first legal match that ends at each node. The last, and so longest, wins."""
-    wiring = Wiring(graph)
+    wiring, log = Wiring(graph), logging.getLogger(matches.__module__)
     absorbed: set[Node] = set()
     nodes = []
     for node in reversed(graph.nodes):
@@ -96,5 +105,8 @@ def replace_matches(graph: Graph, matches: Callable[[Wiring, Node], Iterable[Mat
                 absorbed.update(members)
                 node = replacement
                 break
+            if log.isEnabledFor(logging.DEBUG):
+                obstacle = wiring.obstacle(members, operation, inputs)
+                log.debug("%s", printable(f"left a {operation.name} at {node}: {obstacle}"))
         nodes.append(node)
     return attrs.evolve(graph, nodes=tuple(reversed(nodes))) if absorbed else graph

@@ -11,6 +11,7 @@ from opgraph.errors import GraphError
 from opgraph.ir.desc import TensorDesc
 from opgraph.ir.lazy import Constant
 from opgraph.ir.origin import Origin, describe, user_location
+from opgraph.ir.text import printable
 
 if TYPE_CHECKING:
     from opgraph.ops.operation import Operation
@@ -102,6 +103,9 @@ class Graph:
         return tuple([self.descs[name] for name in names])
 
     def __str__(self) -> str:
+        return self.text()
+
+    def text(self, with_origins: bool = False) -> str:
         def typed(names: Iterable[str]) -> str:
             return ", ".join(f"{name}: {self.descs[name]}" for name in names)
 
@@ -110,11 +114,12 @@ class Graph:
         lines += [f"  constant {typed([name])}" for name in self.constants]
         lines += [
             f"  {typed(node.outputs)} = {node.operation}({', '.join(node.inputs)})"
+            + (f"  # {node}" if with_origins else "")
             for node in self.nodes
         ]
         lines += [f"  update {name} = {tensor}" for name, tensor in self.updates.items()]
         lines += [f"  output {name} = {tensor}" for name, tensor in self.outputs.items()]
-        return "\n".join(lines)
+        return "\n".join(map(printable, lines))
 
 
 def order_nodes(nodes: Sequence[Node], given: Collection[str]) -> tuple[Node, ...]:

@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 import unicodedata
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from opgraph import ops
+from opgraph.ir.text import printable as printable
+from opgraph.ir.text import tally as tally
 
 BYTE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
 
 Rows = Sequence[Sequence[object]]
-
-
-def printable(text: str) -> str:
-    """One line, with the characters that would drive a terminal or break XML spelled out."""
-    if text.isprintable():
-        return text
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def columns(text: str) -> int:
@@ -49,12 +43,6 @@ def table(rows: Rows, right: Collection[int] = ()) -> str:
         else:
             padded.append([cell + " " * (width - columns(cell)) for cell in cells])
     return "\n".join("  ".join(["", *row]).rstrip() for row in zip(*padded, strict=True))
-
-
-def tally(names: Iterable[str]) -> str:
-    """Such as "2 Add, Gelu", in order of first appearance."""
-    counts = Counter(names)
-    return ", ".join(f"{count} {name}" if count > 1 else name for name, count in counts.items())
 
 
 def short_name(operation: ops.Operation) -> str:

@@ -18,7 +18,7 @@ from opgraph.ir.dtypes import Array
 from opgraph.ir.layout import Layout
 from opgraph.runtime.abi import AttributeValue
 from opgraph.runtime.tables import BACKEND, load_table
-from opgraph.settings import SWITCH, Setting
+from opgraph.settings import LIBRARY, Setting
 
 ENTRY_POINT_GROUP = "opgraph.backends"
 
@@ -102,11 +102,6 @@ class Backend(Target):
         declared = next((own for own in cls.settings if own.name == declared.name), declared)
         return declared.read((options or {}).get(declared.name), cls.variable_prefixes)
 
-    @classmethod
-    def switch(cls, name: str, options: Mapping[str, Any]) -> bool | None:
-        """A switch that is not declared: None unless its option or a variable is set."""
-        return cls.setting(Setting[bool | None](name, SWITCH, None, ""), options)
-
     def lower(
         self, operation: ops.Operation, inputs: Sequence[Operand], outputs: Sequence[Operand]
     ) -> KernelCall:
@@ -132,13 +127,17 @@ def backend_class(name: str) -> type[Backend]:
     return kind
 
 
+def library_setting(name: str) -> Setting[str | None]:
+    return attrs.evolve(LIBRARY, stem=re.sub(r"\W", "_", name.upper()) + "_LIBRARY")
+
+
 def library_variable(name: str) -> str:
     """The environment variable that names another build of a backend's C half."""
-    return "OPGRAPH_" + re.sub(r"\W", "_", name.upper()) + "_LIBRARY"
+    return library_setting(name).variable
 
 
 def library_path(name: str) -> str:
-    return os.environ.get(library_variable(name)) or os.fspath(backend_class(name).library())
+    return library_setting(name).read() or os.fspath(backend_class(name).library())
 
 
 @functools.cache

@@ -15,6 +15,7 @@ from opgraph.compiler.passes.decompose import decompose
 from opgraph.compiler.placement import Buffer, Place
 from opgraph.compiler.schedule import Step, schedule
 from opgraph.compiler.target import refusal
+from opgraph.compiler.watching import Watcher
 from opgraph.errors import GraphError, UnsupportedError
 from opgraph.ir import dims
 from opgraph.ir.graph import Graph, Node
@@ -75,9 +76,11 @@ class LoweredProgram:
         """The user's graph. The aliases of `self.graph` then say what became of its tensors."""
         if self.original:
             graph = attrs.evolve(graph, aliases={name: name for name in graph.origins})
-        inlined = decompose(graph, self.target, keep_coarse=True)
+        watcher = Watcher(graph, settings.dump_graphdef_dir if settings.dump_graphdef else None)
+        self.dump_folder = watcher.folder
+        inlined = watcher.run("inline", decompose, graph, self.target, keep_coarse=True)
         self.guards = collect_guards(graph, inlined)
-        graph = pipeline.optimize(inlined, self.target, skip, settings.precision)
+        graph = pipeline.optimize(inlined, self.target, skip, settings.precision, watcher)
         moved: list[HostNode] = []
         if fallback and fallback.name != device.name and (declined := self._declined_nodes(graph)):
             moved = [HostNode(str(node), reason) for node, reason in declined.items()]

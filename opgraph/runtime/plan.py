@@ -18,6 +18,7 @@ from opgraph.ir.dims import Bindings
 from opgraph.ir.dtypes import Array, DType
 from opgraph.ir.graph import Node
 from opgraph.ir.origin import Blame, Origin
+from opgraph.ir.text import printable
 from opgraph.ops.reference import evaluate_operation
 from opgraph.runtime import abi, telemetry
 from opgraph.runtime._native import ffi, lib
@@ -209,7 +210,7 @@ class Plan:
             note = f"workspace {kernel.workspace_bytes}" if kernel else host
             call = f"{step.operation}({show(step.inputs)})"
             lines.append(f"  {index}: {show(step.outputs)} = {call}  # {note}")
-        return "\n".join(lines)
+        return "\n".join(map(printable, lines))
 
 
 def _byte_count(shape: tuple[int, ...], dtype: DType) -> int:

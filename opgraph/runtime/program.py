@@ -16,6 +16,7 @@ from opgraph.ir.dims import Bindings
 from opgraph.ir.graph import Graph
 from opgraph.ir.origin import blame_call
 from opgraph.ir.signature import match_shapes
+from opgraph.ir.text import printable
 from opgraph.runtime import in_flight, telemetry
 from opgraph.runtime._native import lib
 from opgraph.runtime.bound import BoundProgram
@@ -53,6 +54,7 @@ class Program:
         settings: Settings = _DEFAULTS,
     ) -> None:
         self.device, self.settings, self.precision = device, settings, settings.precision
+        skip = settings.skipped(skip)
         self.memory = memory_for(device, memory)
         host = None if settings.fallback is None else _open_fallback(settings.fallback)
 
@@ -71,6 +73,10 @@ class Program:
         self.weight_bytes = self._lowered.weights.nbytes
         if self.weight_bytes >= _LARGE_WEIGHT_BYTES:
             release_freed_memory()  # the copies that were read and packed
+        self.dump_folder = self._lowered.dump_folder
+        """Where the graph was written after each pass, with `dump_graphdef`."""
+        facts = len(self._lowered.launches), device.name, self.weight_bytes
+        _log.info("%s: %d steps on %s, %d bytes of weights", printable(graph.name), *facts)
         self.inputs = {name: graph.descs[name] for name in graph.inputs}
         self.outputs = {name: graph.descs[tensor] for name, tensor in graph.outputs.items()}
         self.states = {name: graph.descs[name] for name in graph.states}
@@ -234,7 +240,11 @@ def _plan(program: LoweredProgram, shapes: Shapes, host_values: Shapes) -> Plan:
         for symbol, value in zip(symbols, values, strict=True)
     }
     named = dict(zip((*graph.inputs, *graph.states), shapes, strict=True))
-    return Plan(program, match_shapes(graph, named, known))
+    plan = Plan(program, match_shapes(graph, named, known))
+    facts = printable(graph.name), dict(plan.bindings.sizes), plan.arena_bytes
+    _log.info("%s: a new plan for the sizes %s, with an arena of %d bytes", *facts)
+    _log.debug("%s", plan)
+    return plan
 
 
 def _picker(names: Mapping[str, object]) -> Callable[[Arrays], tuple[Any, ...]]:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import attrs
 
 from opgraph import settings
+from opgraph.compiler.pipeline import PASSES
 from opgraph.errors import ArgumentError
 from opgraph.ir.precision import DEFAULT, PRECISIONS
 from opgraph.runtime.backend import Backend
 from opgraph.runtime.device import Device, open_device
+from opgraph.settings.log_levels import set_log_levels
 
 
 @attrs.frozen
@@ -36,11 +38,14 @@ class Settings:
     @property
     def once_narrowed(self) -> Settings:
         """For a graph that has been given its precision already, and is not the user's own."""
-        return attrs.evolve(self, precision=DEFAULT, check_numerics=False)
+        return attrs.evolve(self, precision=DEFAULT, check_numerics=False, dump_graphdef=False)
 
     @property
     def has_checks(self) -> bool:
         return self.check_numerics or self.memory_coloring
+
+    def skipped(self, asked: Collection[str]) -> Collection[str]:
+        return PASSES if self.disable_grappler else asked
 
     def uses_copy_stream(self, is_pinned: bool) -> bool:
         if self.copy_stream is not None:
@@ -57,6 +62,7 @@ def open_with_settings(name: str, options: Mapping[str, Any]) -> tuple[Device, S
     given: dict[str, Any] = {
         key: device.backend.setting(declared, options) for key, declared in settings.OPTIONS.items()
     }
+    set_log_levels(given["vmodule"])
     precision = _precision(device.backend, options.get("precision"))
     return device, Settings(options.get("fallback"), precision, **given)
 

@@ -38,7 +38,7 @@ class VerifyingProgram(Program):
         settings: Settings,
     ) -> None:
         super().__init__(graph, device, memory, skip, settings)
-        self._original = graph
+        self._original, skip = graph, settings.skipped(skip)
         traced = attrs.evolve(graph, aliases={name: name for name in graph.origins})
         optimized = pipeline.optimize(traced, self._lowered.target, skip, self.precision)
         self._fused_origins = optimized.origins

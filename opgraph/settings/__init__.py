@@ -8,7 +8,7 @@ from __future__ import annotations
 from opgraph.settings.kinds import LEVELS, PATH, SWITCH, Kind, choice, whole_number
 from opgraph.settings.setting import Setting
 
-__all__ = ["GROUPS", "PATH", "SWITCH", "Kind", "Setting", "choice", "whole_number"]
+__all__ = ["ENABLE_TF32", "GROUPS", "PATH", "SWITCH", "Kind", "Setting", "choice", "whole_number"]
 
 AUTO_MIXED_PRECISION = Setting(
     "auto_mixed_precision",
@@ -25,25 +25,57 @@ AMP_MODE = Setting(
     is_option=False,
     shown_default="FP16",
 )
+ENABLE_TF32 = Setting(
+    "enable_tf32",
+    SWITCH,
+    False,
+    "Let float32 products round their operands to TF32. About three digits are left",
+)
+"""For the backends that have such a mode to list among their own."""
 
-CAPTURE = Setting("capture", SWITCH, True, "Replay a plan as one device graph, where there are any")
-PINNED_FEED = Setting("pinned_feed", SWITCH, True, "Pack feeds and outputs in pinned host memory")
+LIBRARY: Setting[str | None] = Setting(
+    "library",
+    PATH,
+    None,
+    "Another build of the C half of the backend NAME",
+    is_option=False,
+    stem="<NAME>_LIBRARY",
+    shown_default="the installed one",
+)
+CAPTURE = Setting(
+    "capture",
+    SWITCH,
+    True,
+    "Capture a steady plan as one graph and replay it, where the backend can",
+)
+PINNED_FEED = Setting(
+    "pinned_feed",
+    SWITCH,
+    True,
+    "Stage in pinned memory, where the backend has it, and not in pageable memory",
+)
 COPY_STREAM: Setting[bool | None] = Setting(
     "copy_stream",
     SWITCH,
     None,
-    "Upload feeds on a second stream, ordered by events",
+    "Copy feeds and outputs on a second stream, ordered with the first by events",
     shown_default="by the next two",
 )
 PINNED_H2D_ON_COMPUTE_STREAM = Setting(
-    "pinned_h2d_on_compute_stream", SWITCH, True, "Upload pinned feeds on the kernels' stream"
+    "pinned_h2d_on_compute_stream",
+    SWITCH,
+    True,
+    "Copy pinned memory on the compute stream, and not on the second",
 )
 PAGEABLE_H2D_ON_COMPUTE_STREAM = Setting(
-    "pageable_h2d_on_compute_stream", SWITCH, True, "Upload pageable feeds on the kernels' stream"
+    "pageable_h2d_on_compute_stream", SWITCH, True, "The same, for pageable memory"
 )
 
 SYNC_EACH_NODE = Setting(
-    "sync_each_node", SWITCH, False, "Wait after each kernel, so that a failure names its node"
+    "sync_each_node",
+    SWITCH,
+    False,
+    "Wait after every step, so that a fault names its node. Nothing is captured",
 )
 CHECK_NUMERICS = Setting(
     "check_numerics", SWITCH, False, "Raise at the first node that makes a NaN or an infinity"
@@ -115,6 +147,7 @@ TELEMETRY_WATCH_MEMORY = Setting(
 GROUPS: dict[str, tuple[Setting[object], ...]] = {
     "Precision": (AUTO_MIXED_PRECISION, AMP_MODE),
     "Devices": (
+        LIBRARY,
         CAPTURE,
         PINNED_FEED,
         COPY_STREAM,
