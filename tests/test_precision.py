@@ -63,6 +63,14 @@ def test_a_convolution(precision):
     assert_close(found, np.einsum("bilk,oik->bol", windows, rounded(w, precision)))
 
 
+@pytest.mark.parametrize("precision", HALVES)
+def test_the_weights_of_experts(precision):
+    experts = noise(2, 200, 9)
+    found = run(lambda x: ops.grouped_matmul(x, experts, [3, 4]), X, precision=precision)
+    first, second = rounded(experts, precision)
+    assert_close(found, np.concatenate([X[:3] @ first, X[3:] @ second]), 1e-4)
+
+
 @pytest.mark.parametrize("precision", REDUCED)
 def test_all_but_products_of_float32_is_as_before(precision):
     def others(x, wide, whole):
@@ -74,7 +82,7 @@ def test_all_but_products_of_float32_is_as_before(precision):
         assert_same(*pair)
 
 
-@pytest.mark.parametrize(("precision", "size"), [("bfloat16", 2), ("float16", 2)])
+@pytest.mark.parametrize(("precision", "size"), [("bfloat16", 2), ("float16", 2), ("int8", 1)])
 def test_a_tied_weight_is_stored_once_and_narrow(precision, size, isa):
     table, ids = noise(1024, 190), np.array([5, -1, 700])
     model, feeds = build(lambda ids: [x := ops.gather(table, ids), ops.linear(x, table)], ids)

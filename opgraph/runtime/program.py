@@ -16,13 +16,15 @@ from opgraph.ir.dims import Bindings
 from opgraph.ir.graph import Graph
 from opgraph.ir.origin import blame_call
 from opgraph.ir.signature import match_shapes
-from opgraph.runtime import in_flight
+from opgraph.ir.text import printable
+from opgraph.runtime import in_flight, telemetry
 from opgraph.runtime._native import lib
 from opgraph.runtime.bound import BoundProgram
 from opgraph.runtime.call import Call, Shapes
 from opgraph.runtime.device import Device, open_device
 from opgraph.runtime.execution import Execution
 from opgraph.runtime.fallback import Run
+from opgraph.runtime.host_memory import release_freed_memory
 from opgraph.runtime.lowering import LoweredProgram
 from opgraph.runtime.memory import MemoryManager, memory_for
 from opgraph.runtime.pending import PendingRun
@@ -37,6 +39,7 @@ _log = logging.getLogger(__name__)
 _og_run, _MISMATCH = lib.og_run, lib.OG_MISMATCH
 _queued_runs = in_flight.runs
 _DEFAULTS = Settings()
+_LARGE_WEIGHT_BYTES = 1 << 24
 
 
 class Program:
@@ -51,6 +54,7 @@ class Program:
         settings: Settings = _DEFAULTS,
     ) -> None:
         self.device, self.settings, self.precision = device, settings, settings.precision
+        skip = settings.skipped(skip)
         self.memory = memory_for(device, memory)
         host = None if settings.fallback is None else _open_fallback(settings.fallback)
 
@@ -67,6 +71,12 @@ class Program:
         self.graph = self._lowered.graph
         """The optimised graph, without its constants."""
         self.weight_bytes = self._lowered.weights.nbytes
+        if self.weight_bytes >= _LARGE_WEIGHT_BYTES:
+            release_freed_memory()  # the copies that were read and packed
+        self.dump_folder = self._lowered.dump_folder
+        """Where the graph was written after each pass, with `dump_graphdef`."""
+        facts = len(self._lowered.launches), device.name, self.weight_bytes
+        _log.info("%s: %d steps on %s, %d bytes of weights", printable(graph.name), *facts)
         self.inputs = {name: graph.descs[name] for name in graph.inputs}
         self.outputs = {name: graph.descs[tensor] for name, tensor in graph.outputs.items()}
         self.states = {name: graph.descs[name] for name in graph.states}
@@ -146,7 +156,11 @@ class Program:
         self, feeds: Arrays, out: Arrays | None, state: Arrays | None, resident: bool = False
     ) -> Call:
         """The checked arguments of a run, and their plan."""
-        return Call(self.graph, self._plans, self.memory, feeds, out, state, resident)
+        try:
+            return Call(self.graph, self._plans, self.memory, feeds, out, state, resident)
+        except BaseException:
+            telemetry.flush()
+            raise
 
     def new_state(self, /, **sizes: int) -> dict[str, Tensor]:
         """Zeroed state on the device. `sizes` gives values to the named sizes in its shapes."""
@@ -226,7 +240,11 @@ def _plan(program: LoweredProgram, shapes: Shapes, host_values: Shapes) -> Plan:
         for symbol, value in zip(symbols, values, strict=True)
     }
     named = dict(zip((*graph.inputs, *graph.states), shapes, strict=True))
-    return Plan(program, match_shapes(graph, named, known))
+    plan = Plan(program, match_shapes(graph, named, known))
+    facts = printable(graph.name), dict(plan.bindings.sizes), plan.arena_bytes
+    _log.info("%s: a new plan for the sizes %s, with an arena of %d bytes", *facts)
+    _log.debug("%s", plan)
+    return plan
 
 
 def _picker(names: Mapping[str, object]) -> Callable[[Arrays], tuple[Any, ...]]:
