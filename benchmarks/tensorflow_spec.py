@@ -6,6 +6,7 @@ It needs TensorFlow, and room in the temporary folder for the frozen graph.
 import argparse
 import functools
 import multiprocessing
+import os
 import resource
 import sys
 import tempfile
@@ -18,6 +19,7 @@ import numpy as np
 from tensorboard.compat.proto import graph_pb2, meta_graph_pb2, node_def_pb2
 
 import opgraph as og
+from limits import Limits
 from opgraph.importers.tensorflow.variables import VARIABLES
 from rounds import Contestant, Task, format_time, speed_up, take_turns
 
@@ -165,7 +167,7 @@ def load_tensorflow(frozen: Path, inputs, outputs, batches: list[int]) -> dict[s
     return tasks_of(run, inputs, batches)
 
 
-def race(loaders: list, rounds: int) -> None:
+def race(loaders: list, rounds: int, limits: Limits) -> None:
     field = []
     try:
         for load in loaders:
@@ -178,6 +180,7 @@ def race(loaders: list, rounds: int) -> None:
             low, middle, high = speed_up(ours.rounds[task], theirs.rounds[task])
             times = " | ".join(format_time(each.seconds(task)) for each in field)
             print(f"| {task} | {times} | {middle:.2f} ({low:.2f} to {high:.2f}) |")
+        print(f"Memory read bandwidth: {limits.gigabytes_per_second():.0f} GB/s")
     finally:
         for contestant in field:
             contestant.close()
@@ -201,10 +204,8 @@ def main() -> int:
             theirs = functools.partial(
                 load_tensorflow, frozen, model.inputs, [*model.outputs], options.batches
             )
-            race(
-                [functools.partial(load_opgraph, options.spec, options.batches), theirs],
-                options.rounds,
-            )
+            ours = functools.partial(load_opgraph, options.spec, options.batches)
+            race([ours, theirs], options.rounds, Limits(Path(folder), len(os.sched_getaffinity(0))))
     return 0 if all(verdicts) else 1
 
 
