@@ -57,6 +57,7 @@ def compare(options: argparse.Namespace, precision: str, folder: Path, limits: L
         error = max(np.linalg.norm(mine - other) / np.linalg.norm(other) for other in others)
         if not error < 0.2:
             raise SystemExit(f"{precision}: the logits differ from llama.cpp's by {error:.2f}")
+        before = limits.gigabytes_per_second()
         take_turns(field, options.rounds, options.seconds)
     finally:
         for contestant in field:
@@ -68,7 +69,7 @@ def compare(options: argparse.Namespace, precision: str, folder: Path, limits: L
         rate, their_rate = tokens / ours.seconds(task), tokens / rival.seconds(task)
         read = ""
         if task == "decode":
-            bandwidth = limits.gigabytes_per_second()
+            bandwidth = max(before, limits.gigabytes_per_second())
             read = f"{stored * rate / 1e9 / bandwidth:.0%} of {bandwidth:.0f} GB/s"
         print(
             f"| {precision} | {task} | {rate:.0f} | {their_rate:.0f} ({PEER_FORMATS[precision]}) "

@@ -17,8 +17,10 @@ def main() -> None:
     checkpoint = Checkpoint(options.model)
     prompt = checkpoint.encode_chat("Tell me a long story. " * 16, options.max_tokens)
     program = llama_chat.build_model(checkpoint).compile(precision=options.precision)
-    tokens = llama_chat.generate(program, prompt, options.max_tokens)
-    resident = max(host_use()["host_bytes"] for _ in tokens)
+    text, resident = checkpoint.tokenizer.decode_stream(prompt), 0
+    for token in llama_chat.generate(program, prompt, options.max_tokens):
+        text.step(token)
+        resident = max(resident, host_use()["host_bytes"])
     peak = host_use()["peak_host_bytes"]
     state = program.new_state(capacity=len(prompt) + options.max_tokens)
     cache = sum(tensor.desc.nbytes for tensor in state.values())

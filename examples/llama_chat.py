@@ -132,7 +132,8 @@ def main() -> None:
     checkpoint = Checkpoint(options.model)
     prompt = checkpoint.encode_chat(options.prompt, options.max_tokens)
     settings = {name: getattr(options, name) for name in ("temperature", "top_k", "top_p")}
-    choose = sampler(options.backend, options.seed, **settings)
+    is_greedy = options.temperature == 0
+    choose = np.argmax if is_greedy else sampler(options.backend, options.seed, **settings)
     program = build_model(checkpoint).compile(options.backend, precision=options.precision)
     print(f"{options.model} on {options.backend}, {program.precision} precision", file=sys.stderr)
     text = checkpoint.tokenizer.decode_stream(prompt, skip_special_tokens=True)

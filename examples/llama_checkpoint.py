@@ -3,12 +3,13 @@
 import datetime
 import functools
 import json
+import subprocess
+import sys
 from pathlib import Path
 from typing import Any, NoReturn
 
 import jinja2.sandbox
 import numpy as np
-from huggingface_hub import snapshot_download
 from tokenizers import Tokenizer
 
 import opgraph as og
@@ -147,7 +148,17 @@ class Checkpoint:
 
 
 def _download(name: str) -> Path:
+    """In a process of its own, because the hub's client would keep 20 MB for the whole chat."""
+    fetch = subprocess.run([sys.executable, __file__, name], stdout=subprocess.PIPE, text=True)
+    if fetch.returncode:
+        _refuse(f"expected a folder or a model on the hub, found {name!r}")
+    return Path(fetch.stdout.strip())
+
+
+if __name__ == "__main__":
+    from huggingface_hub import snapshot_download
+
     try:
-        return Path(snapshot_download(name, allow_patterns=_FILES))
+        print(snapshot_download(sys.argv[1], allow_patterns=_FILES))
     except (OSError, ValueError) as error:
-        _refuse(f"expected a folder or a model on the hub, found {name!r}: {error}")
+        sys.exit(str(error))

@@ -61,6 +61,12 @@ def test_requests_served_together_get_the_replies_they_would_alone(folder, block
     assert found == {n: reply[: [*reply, stop].index(stop)] for n, reply in enumerate(expected)}
 
 
+def test_the_sampler_draws_among_the_top_k_by_their_probabilities():
+    choose = llama_chat.sampler("cpu", 1, temperature=0.5, top_k=2)
+    drawn = [choose(np.log([[1, 3, 2]], dtype=np.float32)) for _ in range(1300)]
+    np.testing.assert_allclose(np.bincount(drawn), [0, 900, 400], rtol=0.1)
+
+
 def test_a_request_that_can_never_fit_is_refused(folder):
     with pytest.raises(og.ArgumentError, match="the 4 blocks that the longest"):
         next(llama_serve.serve(compiled(llama_serve, folder), PROMPTS, 12, 3))
