@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from engines import ENGINES
+from engines import ENGINES, IN_BFLOAT16
 from limits import Limits
 from real_models import EXPORTED, TOLERANCE, relative_error
 from rounds import Contestant, Task, format_time, save_workload, saved_feeds, speed_up, take_turns
@@ -20,40 +20,49 @@ from workloads import WORKLOADS, exported
 
 PEERS = [name for name in ENGINES if name != "opgraph"]
 TASK = "run"
+BFLOAT16_TOLERANCE = 2e-2
 
 
 def load(engine: str, path: Path, threads: int) -> dict[str, Task]:
-    run, outputs = ENGINES[engine](str(path), threads)
+    run, outputs = (ENGINES | IN_BFLOAT16)[engine](str(path), threads)
     call = partial(run, saved_feeds(path))
     return {TASK: Task(call, lambda: outputs(call()))}
 
 
 def compare(name: str, folder: Path, options: argparse.Namespace) -> tuple[float, str]:
-    """The speed-up over the faster peer, and the workload's row."""
+    """The speed-up over the faster float32 peer, and the workload's row."""
     model, feeds = WORKLOADS[name]() if name in WORKLOADS else exported(name, options.exports)
     path = folder / "workload.onnx"
     save_workload(path, model, feeds)
-    entries = [(peer, threads) for peer in PEERS for threads in {1, options.threads}]
+    own, *narrow_peers = IN_BFLOAT16 if options.bfloat16 else ["opgraph"]
+    entries = [(peer, threads) for peer in PEERS + narrow_peers for threads in {1, options.threads}]
     field: dict[tuple[str, int], Contestant] = {}
     try:
-        for engine, threads in [("opgraph", options.threads), *entries]:
+        for engine, threads in [(own, options.threads), *entries]:
             field[engine, threads] = Contestant(partial(load, engine, path, threads))
             field[engine, threads].wait_until_loaded()
-        our_results, *their_results = (contestant.results(TASK) for contestant in field.values())
+        results = {entry: contestant.results(TASK) for entry, contestant in field.items()}
         take_turns(list(field.values()), options.rounds, options.seconds)
     finally:
         for contestant in field.values():
             contestant.close()
-    error = float(np.max([relative_error(our_results, results) for results in their_results]))
-    if not error < TOLERANCE:
+    exact = [arrays for (engine, _), arrays in results.items() if engine in PEERS]
+    error = float(np.max([relative_error(results[own, options.threads], each) for each in exact]))
+    if not error < (BFLOAT16_TOLERANCE if options.bfloat16 else TOLERANCE):
         raise SystemExit(f"{name}: the outputs differ from a peer's by {error:.1e}")
     seconds = {entry: contestant.seconds(TASK) for entry, contestant in field.items()}
-    best = [min([(peer, 1), (peer, options.threads)], key=seconds.get) for peer in PEERS]
-    ours, rival = field["opgraph", options.threads], field[min(best, key=seconds.get)]
-    low, middle, high = speed_up(ours.rounds[TASK], rival.rounds[TASK])
-    cells = [name, format_time(ours.seconds(TASK))]
-    cells += [f"{format_time(seconds[peer, threads])} ({threads})" for peer, threads in best]
-    cells += [f"{middle:.2f}x", f"{low:.2f} to {high:.2f}", f"{error:.0e}"]
+    ours = field[own, options.threads]
+
+    def beside(peers: list[str]) -> tuple[float, list[str]]:
+        best = [min([(peer, 1), (peer, options.threads)], key=seconds.get) for peer in peers]
+        rival = field[min(best, key=seconds.get)]
+        low, middle, high = speed_up(ours.rounds[TASK], rival.rounds[TASK])
+        times = [f"{format_time(seconds[peer, threads])} ({threads})" for peer, threads in best]
+        return middle, [*times, f"{middle:.2f}x", f"{low:.2f} to {high:.2f}"]
+
+    middle, cells = beside(PEERS)
+    cells = [name, format_time(ours.seconds(TASK)), *cells, f"{error:.0e}"]
+    cells += beside(narrow_peers)[1] if narrow_peers else []
     return middle, f"| {' | '.join(cells)} |"
 
 
@@ -69,6 +78,9 @@ def main() -> None:
         metavar="FOLDER",
         help=f"where export_models.py wrote; adds: {' '.join(EXPORTED)}",
     )
+    parser.add_argument(
+        "--bfloat16", action="store_true", help="run opgraph in that precision, and OpenVINO too"
+    )
     options = parser.parse_args()
     available = [*WORKLOADS, *EXPORTED] if options.exports else list(WORKLOADS)
     if unknown := set(options.workloads) - set(available):
@@ -77,8 +89,10 @@ def main() -> None:
     for name in names:
         if name in EXPORTED and not (options.exports / f"{name}.onnx").is_file():
             parser.error(f"no {name}.onnx in {options.exports}: run export_models.py")
-    print(f"| Workload | opgraph | {' | '.join(PEERS)} | Speed-up | Quartiles | Error |")
-    print("|---" * (5 + len(PEERS)) + "|")
+    own, *narrow_peers = IN_BFLOAT16 if options.bfloat16 else ["opgraph"]
+    titles = ["Workload", own, *PEERS, "Speed-up", "Quartiles", "Error"]
+    titles += [*narrow_peers, "Speed-up", "Quartiles"] if narrow_peers else []
+    print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
     speed_ups, peaks, bandwidths = {}, [], []
     with tempfile.TemporaryDirectory() as folder:
         limits = Limits(Path(folder), options.threads)

@@ -12,10 +12,11 @@ Runner = Callable[[dict[str, np.ndarray]], Any]
 Outputs = Callable[[Any], list[np.ndarray]]
 
 
-def load_opgraph(path: str, threads: int) -> tuple[Runner, Outputs]:
+def load_opgraph(path: str, threads: int, precision: str | None = None) -> tuple[Runner, Outputs]:
     import opgraph
 
-    return opgraph.load(path).compile(threads=threads).run, lambda result: list(result.values())
+    program = opgraph.load(path).compile(threads=threads, precision=precision)
+    return program.run, lambda result: list(result.values())
 
 
 def load_onnxruntime(path: str, threads: int) -> tuple[Runner, Outputs]:
@@ -28,13 +29,13 @@ def load_onnxruntime(path: str, threads: int) -> tuple[Runner, Outputs]:
     return partial(session.run, [output.name for output in session.get_outputs()]), list
 
 
-def load_openvino(path: str, threads: int) -> tuple[Runner, Outputs]:
+def load_openvino(path: str, threads: int, precision: str = "f32") -> tuple[Runner, Outputs]:
     if any(importlib.metadata.distributions(name="openvino-telemetry")):
         raise SystemExit("OpenVINO would send telemetry: pip uninstall openvino-telemetry")
     import openvino
 
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",  # it would choose bfloat16 where the processor has it
+        "INFERENCE_PRECISION_HINT": precision,  # unasked, it takes bfloat16 where it can
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
     }
@@ -45,3 +46,7 @@ def load_openvino(path: str, threads: int) -> tuple[Runner, Outputs]:
 
 
 ENGINES = {"opgraph": load_opgraph, "onnxruntime": load_onnxruntime, "openvino": load_openvino}
+IN_BFLOAT16 = {
+    "opgraph bfloat16": partial(load_opgraph, precision="bfloat16"),
+    "openvino bfloat16": partial(load_openvino, precision="bf16"),
+}
