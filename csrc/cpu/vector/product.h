@@ -180,7 +180,7 @@ INLINE void multiply_block(const term_format *format, const product_block *block
   const int64_t strips = (block->rows + STRIP_ROWS - 1) / STRIP_ROWS;
   const int64_t bytes = block->columns * format->size;
   register_tiles tiles = {.upcoming = block->upcoming};
-  if (block->b_next) tiles.prefetch_step = strips > 1 ? block->b_row / strips : block->b_row;
+  if (block->b_next) tiles.prefetch_step = (block->b_row + strips - 1) / strips;
   for (int64_t strip = 0, row = 0; strip < strips; strip++) {
     const int64_t rows = next_rows(block->rows - row, STRIP_ROWS);
     int n = 3;
