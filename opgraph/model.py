@@ -134,7 +134,8 @@ class Model:
         `precision` narrows matrix products to "bfloat16", "float16" or "int8".
         `skip` names passes of `opgraph.PASSES` to leave out, and `optimize=False` leaves out all.
         `keep` names tensors to return after the outputs. With `verify`, each run is compared with
-        numpy. `memory` replaces the device's shared pool. `fallback`, `capture`, `copy_stream`,
+        numpy; `check_numerics` looks for NaN, and `memory_coloring` for stray accesses.
+        `memory` replaces the device's shared pool. `fallback`, `capture`, `copy_stream`,
         `pinned_feed` and `sync_each_node` are for devices. Other options go to the backend.
         """
         with blame_call("compile"):

@@ -77,12 +77,22 @@ def prepare(name):
 @pytest.fixture(params=VENDORS)
 def vendor(request, monkeypatch):
     """A backend's name. It works here and in subprocesses, and must break no rule of the SDK."""
-    variables, control = prepare(request.param)
+    yield from _using(request.param, monkeypatch)
+
+
+@pytest.fixture(params=["cpu", *VENDORS])
+def backend(request, monkeypatch):
+    """The CPU, and then each `vendor`."""
+    yield from ["cpu"] if request.param == "cpu" else _using(request.param, monkeypatch)
+
+
+def _using(name, monkeypatch):
+    variables, control = prepare(name)
     for variable, value in variables.items():
         monkeypatch.setenv(variable, value)
     if control:
         control.reset()
-    yield request.param
+    yield name
     if control:
         control.fail_call(0)
         gc.collect(1)  # releases are calls too

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import opgraph as og
-from backends import standin, vendor  # noqa: F401
+from backends import backend, standin, vendor  # noqa: F401
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 

@@ -23,6 +23,7 @@ def output_of(*arguments, folder):
         ("gelu_pipeline", r"1 step.*against float64: \d\.\de-0[67]"),
         ("gelu_atb_style", r"-0\.0455 +0\..*0\.8413 +8\."),
         ("custom_op", r"in numpy.*-1\.7483"),
+        ("find_nan", r"outputs are NaN.*\(sqrt\) at \S+find_nan.py:17: made NaN.*fused<"),
         ("embed_sentences", r"faster\?\n +0\.4\d+ +GPUs.*The cat slept.\n$"),
     ],
 )

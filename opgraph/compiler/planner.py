@@ -14,7 +14,7 @@ _MOST_SEARCHED = 3000  # the search by priority is quadratic
 
 
 class Lifetime(NamedTuple):
-    """`size` bytes, already aligned, needed from step `first` through step `last`."""
+    """`size` bytes, needed from step `first` through step `last`. The planner aligns nothing."""
 
     size: int
     first: int

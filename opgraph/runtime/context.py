@@ -17,6 +17,7 @@ from opgraph.ir.origin import blame_call
 from opgraph.ops.builder import natural_dtype, trace
 from opgraph.ops.identity import key_of
 from opgraph.runtime.call import Call
+from opgraph.runtime.colors import UNWRITTEN
 from opgraph.runtime.device import Device
 from opgraph.runtime.memory import MemoryManager, memory_for
 from opgraph.runtime.program import Program
@@ -57,7 +58,7 @@ class Context:
         options |= {"threads": threads, "precision": precision}
         self.device, settings = open_with_settings(backend, options)
         self.precision = settings.precision
-        self.memory = memory_for(self.device, memory)
+        self.memory = memory_for(self.device, memory, settings.memory_coloring)
         self._new_runner = functools.partial(Runner, self.device, self.memory, settings)
         self._runner = self._new_runner()
         self._programs = functools.lru_cache(CACHED_PLANS)(
@@ -68,7 +69,10 @@ class Context:
         """An uninitialised tensor on this device."""
         with blame_call("empty"):
             require_type(desc, TensorDesc, "a TensorDesc")
-            return empty_tensor(self.memory, TensorDesc(desc.static_shape, desc.dtype))
+            tensor = empty_tensor(self.memory, TensorDesc(desc.static_shape, desc.dtype))
+        if self.memory.is_colored and self.device.host_memory:  # it is numpy's, not the pool's
+            tensor.numpy().reshape(-1).view("uint8")[:] = UNWRITTEN
+        return tensor
 
     def tensor(self, data: Any, dtype: DTypeLike | None = None) -> Tensor:
         """A copy of `data` on this device."""

@@ -19,7 +19,7 @@ def run_on_host(plan: Plan, index: int, slots: Sequence[int]) -> None:
     """The stream must be idle."""
     step, device = plan.launches[index].step, plan.program.device
     operands = [
-        _Operand(device, slots[slot] + offset, *plan.geometry(place), place.buffer.desc.dtype)
+        StridedMemory(device, slots[slot] + offset, *plan.geometry(place), place.buffer.desc.dtype)
         for place, (slot, offset) in zip(step.places, plan.addresses[index], strict=False)
     ]
     with Blame(*step.origins):
@@ -34,7 +34,9 @@ def run_on_host(plan: Plan, index: int, slots: Sequence[int]) -> None:
             operand.write(result)
 
 
-class _Operand:
+class StridedMemory:
+    """An operand on any device. Strides count elements."""
+
     def __init__(
         self,
         device: Device,

@@ -11,6 +11,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import attrs
 
@@ -20,6 +21,10 @@ from opgraph.ir.origin import blame_call
 from opgraph.runtime import abi
 from opgraph.runtime.device import Device, open_device
 from opgraph.runtime.telemetry.ledger import Entry
+from opgraph.settings import MEMORY_COLORING
+
+if TYPE_CHECKING:
+    from opgraph.runtime.checks.pool import PoolColors
 
 _PAGE = 4096
 _SEGMENT_UNIT = 2 << 20  # a huge page
@@ -68,8 +73,12 @@ class MemoryManager:
     A block's id is never used again, so a stale id is always an error.
     """
 
-    def __init__(self, backend: str = "cpu", limit: int | None = None) -> None:
+    def __init__(
+        self, backend: str = "cpu", limit: int | None = None, memory_coloring: bool | None = None
+    ) -> None:
         self.device = open_device(backend)
+        self.is_colored = _is_colored(self.device, memory_coloring)
+        self._colors = _colors(self.device) if self.is_colored else None
         self.limit = limit if limit is None else _byte_count(limit, "a limit")
         self._lock = threading.Lock()
         self._segments: list[_Segment] = []
@@ -159,6 +168,11 @@ class MemoryManager:
             self._blocks[self._allocations] = _Block(
                 segment, address, size, requested, is_leased, entry
             )
+            span = range(address, address + size)
+            if self._colors and (error := self._colors.allocated(self._allocations, span, purpose)):
+                entry.close()
+                self._free(self._allocations)
+                raise error
             return self._allocations
 
     def _grow(self, size: int) -> _Segment:
@@ -192,12 +206,18 @@ class MemoryManager:
 
     def _free(self, block_id: int) -> None:
         block = self._blocks.pop(block_id)
+        if self._colors:
+            self._colors.freed(block_id)
         block.segment.free.give(block.address, block.size)
         block.segment.blocks -= 1
         self._used -= block.size
 
     def _trim(self) -> int:
         unused = [segment for segment in self._segments if not segment.blocks]
+        for segment in unused:
+            span = range(segment.address, segment.address + segment.size)
+            if self._colors and (error := self._colors.retire(span)):
+                raise error
         self._segments[:] = [segment for segment in self._segments if segment.blocks]
         _release_all(self.device, unused)
         return sum(segment.size for segment in unused)
@@ -210,16 +230,28 @@ class Lease:
     size: int
 
 
-def memory_for(device: Device, memory: MemoryManager | None) -> MemoryManager:
-    """`memory`, or by default the one pool that all programs on `device` share."""
+def memory_for(
+    device: Device, memory: MemoryManager | None, memory_coloring: bool | None = None
+) -> MemoryManager:
+    """`memory`, or by default a shared pool: `device` has a plain one and a coloured one."""
     if memory is None:
-        return _shared_memory(device.name)
+        return _shared_memory(device.name, None, _is_colored(device, memory_coloring))
     if not isinstance(memory, MemoryManager) or memory.device.name != device.name:
         raise ArgumentError(f"expected a MemoryManager of {device.name}, found {memory!r}")
     return memory
 
 
 _shared_memory = functools.cache(MemoryManager)
+
+
+def _is_colored(device: Device, given: bool | None) -> bool:
+    return device.backend.setting(MEMORY_COLORING, {MEMORY_COLORING.name: given})
+
+
+def _colors(device: Device) -> PoolColors:
+    from opgraph.runtime.checks.pool import PoolColors  # most programs need none of it
+
+    return PoolColors(device)
 
 
 def _byte_count(value: int, what: str) -> int:

@@ -99,6 +99,10 @@ class Plan:
             slot, base = self._slots[buffer], 0
         return slot, base + self.bindings.number(place.layout.offset) * buffer.desc.dtype.itemsize
 
+    def tenancies(self) -> list[tuple[Buffer | int, int, Lifetime]]:
+        """Each buffer of the arena, or step with a workspace, with its offset and lifetime."""
+        return [(owner, self._offsets[owner], life) for owner, life in self._lifetimes().items()]
+
     def signature(self, index: int) -> str:
         """A step's operation, with its operands' dtypes and shapes."""
         step = self.launches[index].step
@@ -139,24 +143,26 @@ class Plan:
             kernel = (choice.library, choice.call.name, choice.attributes)
             return Kernel(device, *kernel, descs, input_count, lambda: self.signature(index))
 
-    def _lay_out_arena(self) -> tuple[dict[Hashable, int], int]:
-        """The offset of each internal buffer, and of each step's workspace under its number."""
-        device, band = self.program.device, self.program.band_bytes
-        lifetimes: dict[Hashable, Lifetime] = {}
-
-        def use(owner: Hashable, size: int, step: int) -> None:
-            reserved = round_up(size + device.padding, device.alignment) + 2 * band
-            lifetimes[owner] = Lifetime(reserved, step, step)
-
+    def _lifetimes(self) -> dict[Buffer | int, Lifetime]:
+        """Of each internal buffer, and of each step's workspace under its number, unpadded."""
+        lifetimes: dict[Buffer | int, Lifetime] = {}
         for index, (launch, kernel) in enumerate(zip(self.launches, self.kernels, strict=True)):
             for buffer in (place.buffer for place in launch.places):
                 if known := lifetimes.get(buffer):
                     lifetimes[buffer] = Lifetime(known.size, known.first, index)
                 elif buffer.kind == "internal":
-                    use(buffer, _byte_count(*self._concrete(buffer)), index)
+                    lifetimes[buffer] = Lifetime(_byte_count(*self._concrete(buffer)), index, index)
             if kernel and kernel.workspace_bytes:
-                use(index, kernel.workspace_bytes, index)
-        arena = plan_arena(list(lifetimes.values()))
+                lifetimes[index] = Lifetime(kernel.workspace_bytes, index, index)
+        return lifetimes
+
+    def _lay_out_arena(self) -> tuple[dict[Hashable, int], int]:
+        device, band, lifetimes = self.program.device, self.program.band_bytes, self._lifetimes()
+        reserved = [
+            Lifetime(round_up(size + device.padding, device.alignment) + 2 * band, first, last)
+            for size, first, last in lifetimes.values()
+        ]
+        arena = plan_arena(reserved)
         offsets = [offset + band for offset in arena.offsets]
         return dict(zip(lifetimes, offsets, strict=True)), arena.size
 

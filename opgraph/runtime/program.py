@@ -55,7 +55,7 @@ class Program:
     ) -> None:
         self.device, self.settings, self.precision = device, settings, settings.precision
         skip = settings.skipped(skip)
-        self.memory = memory_for(device, memory)
+        self.memory = memory_for(device, memory, settings.memory_coloring)
         host = None if settings.fallback is None else _open_fallback(settings.fallback)
 
         def build_on_host(region: Graph) -> Run:

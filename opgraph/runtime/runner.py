@@ -24,8 +24,9 @@ class Runner:
         self.recent: Execution | None = None
         """The last execution, while it is ready to run again as it is."""
         self._arena: Lease | None = None
+        kind = _checked_execution() if settings.has_checks else Execution
         self.execution = functools.lru_cache(CACHED_PLANS)(
-            functools.partial(Execution, stream=self.stream, staging=staging, settings=settings)
+            functools.partial(kind, stream=self.stream, staging=staging, settings=settings)
         )
 
     def attach(self, call: Call) -> Execution:
@@ -43,3 +44,9 @@ class Runner:
         execution.use_arena(self._arena.address if self._arena else 0)
         call.attach(execution)
         return execution
+
+
+def _checked_execution() -> type[Execution]:
+    from opgraph.runtime.checks.execution import CheckedExecution  # most programs need none of it
+
+    return CheckedExecution

@@ -5,11 +5,11 @@ from __future__ import annotations
 import attrs
 import numpy as np
 
-from opgraph.compiler.free_list import round_up
 from opgraph.ir.desc import TensorDesc
 from opgraph.ir.dims import Bindings
 from opgraph.ir.dtypes import Array
 from opgraph.runtime.arrays import dense_array_at
+from opgraph.runtime.checks.mirror import BandedBlock
 from opgraph.runtime.memory import Lease, MemoryManager
 from opgraph.runtime.tensor import DeviceTensor, Tensor
 from opgraph.testing.report import require
@@ -17,50 +17,38 @@ from opgraph.testing.report import require
 POISONS = (0xFF, 0x5A)
 """NaN or -1, and then a large positive number, which a maximum cannot ignore."""
 
-_BAND_BYTES = 2048
 
-
-class Block:
-    """`size` bytes at `address`, between two bands that no kernel may change."""
+class Block(BandedBlock):
+    """No kernel may change its bands."""
 
     def __init__(self, memory: MemoryManager, size: int) -> None:
-        self.size, self._device = size, memory.device
-        self._start = round_up(_BAND_BYTES, self._device.alignment)
-        total = 2 * self._start + size + self._device.padding
-        self._lease = MemoryManager.lease(memory, total)
-        self.address = self._lease.address + self._start
-        self._image = np.empty(total, np.uint8)
+        super().__init__(memory, size)
         self.fill(POISONS[0])
 
     def fill(self, poison: int, contents: Array | None = None) -> None:
-        self._image[:] = poison
+        self.image[:] = poison
         if contents is not None:
-            self._inside(self._image)[:] = np.frombuffer(contents.tobytes(), np.uint8)
-        self._device.upload(self._lease.address, self._image)
+            self.inside(self.image)[:] = np.frombuffer(contents.tobytes(), np.uint8)
+        self.push()
 
     def read(self, what: str, may_change: bool = True) -> Array:
         """Its bytes, once the bands are known to be whole."""
-        found = np.empty_like(self._image)
-        self._device.download(self._lease.address, found)
-        changed = found != self._image
-        padding = slice(self._start + self.size, self._start + self.size + self._device.padding)
-        changed[padding] = False
+        found = self.fetch()
+        changed = found != self.image
+        changed[self.band + self.size :][: self.device.padding] = False
         if may_change:
-            self._inside(changed)[:] = False
+            self.inside(changed)[:] = False
         require(
             not changed.any(),
             f"expected no write {'outside' if may_change else 'to or around'} {what} of "
-            f"{self.size} bytes, found one at byte {changed.argmax() - self._start}",
+            f"{self.size} bytes, found one at byte {changed.argmax() - self.band}",
         )
-        return self._inside(found)
+        return self.inside(found)
 
     def tensor(self, desc: TensorDesc) -> Tensor:
-        if self._device.host_memory:
+        if self.device.host_memory:
             return Tensor(dense_array_at(self.address, desc))
-        return DeviceTensor(self._device, desc, self.address, self)
-
-    def _inside(self, image: Array) -> Array:
-        return image[self._start : self._start + self.size]
+        return DeviceTensor(self.device, desc, self.address, self)
 
 
 class GuardedMemory(MemoryManager):

@@ -195,15 +195,9 @@ def _describe(plan: Plan, buffer: Buffer, role: str) -> tuple[int, dict[str, Any
 
 def _arena_tensors(plan: Plan) -> dict[Hashable, _InArena]:
     tensors: dict[Hashable, _InArena] = {}
-    for index, (launch, kernel) in enumerate(zip(plan.launches, plan.kernels, strict=True)):
-        for buffer in (place.buffer for place in launch.places):
-            slot, offset = plan.address(buffer.whole) if buffer.kind == "internal" else (None, 0)
-            if buffer in tensors:
-                tensors[buffer].last = index
-            elif slot == lib.OG_ARENA_SLOT:
-                described = _describe(plan, buffer, "intermediate")
-                tensors[buffer] = _InArena(offset, *described, index, index)
-        if kernel and kernel.workspace_bytes:
-            offset, size = plan.addresses[index][-1][1], kernel.workspace_bytes
-            tensors[index] = _InArena(offset, size, {"role": "workspace"}, index, index)
+    for owner, offset, (size, first, last) in plan.tenancies():
+        metadata: dict[str, Any] = {"role": "workspace"}
+        if isinstance(owner, Buffer):
+            _, metadata = _describe(plan, owner, "intermediate")
+        tensors[owner] = _InArena(offset, size, metadata, first, last)
     return tensors

@@ -1,0 +1,1 @@
+"""Checks around each step, for `check_numerics` and `memory_coloring`. Imported only for them."""

@@ -1,0 +1,124 @@
+"""An execution that looks at memory after each step, through the executor's hook."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opgraph.errors import OpGraphError
+from opgraph.runtime import telemetry
+from opgraph.runtime._native import ffi, lib
+from opgraph.runtime.checks.alarm import Alarm
+from opgraph.runtime.checks.coloring import Coloring
+from opgraph.runtime.checks.numerics import NumericsCheck
+from opgraph.runtime.checks.watching import Watch
+from opgraph.runtime.device import Stream
+from opgraph.runtime.execution import Execution
+from opgraph.runtime.plan import Plan
+from opgraph.runtime.settings import Settings
+from opgraph.runtime.staging import Staging
+
+
+class CheckedExecution(Execution):
+    """A queued run is finished by the time that `start` returns, and `wait` raises its error."""
+
+    def __init__(self, plan: Plan, stream: Stream, staging: Staging, settings: Settings) -> None:
+        super().__init__(plan, stream, staging, settings)
+        self._stream, self._colors = stream, settings.memory_coloring
+        self._watch = Watch(plan) if settings.check_numerics else None
+        self._queued_error: OpGraphError | None = None
+
+    def run(self) -> None:
+        native = self.native
+        if native.busy or native.hook or not self.step_count:  # a profile has the hook
+            super().run()
+            return
+        checks = _CheckedRun(self, self._stream)
+        handle = ffi.new_handle(checks)
+        try:
+            checks.begin(self._watch, self._colors)
+            native.hook, native.hook_argument = _after_step, handle
+            super().run()
+        except OpGraphError:
+            # That is the hook's own cancelling, or a kernel's complaint about dirty data.
+            if not checks.has_failed():
+                raise
+        finally:
+            native.hook = ffi.NULL
+            checks.end()
+        if checks.failure:
+            native.cancel[0] = False
+            raise checks.failure
+
+    def start(self) -> None:
+        if self.native.busy:
+            self.check(lib.OG_BUSY)
+        self._queued_error = None
+        try:
+            self.run()
+        except OpGraphError as error:
+            self._queued_error = error
+        self.native.busy = True
+
+    def wait(self) -> None:
+        self.native.busy = False
+        error, self._queued_error = self._queued_error, None
+        if error:
+            raise error
+
+
+class _CheckedRun:
+    def __init__(self, execution: Execution, stream: Stream) -> None:
+        self._execution, self._stream = execution, stream
+        self._numerics: NumericsCheck | None = None
+        self._coloring: Coloring | None = None
+        self.failure: BaseException | None = None
+
+    def begin(self, watch: Watch | None, colors: bool) -> None:
+        with telemetry.paused():
+            self._numerics = NumericsCheck(self._execution, watch) if watch else None
+            if colors:
+                self._coloring = Coloring(self._execution, self._stream)
+                alarm = self._coloring.prepare(0)
+        if colors and alarm:
+            raise alarm.sound(self._stream.device)
+
+    def after(self, step: int) -> None:
+        try:
+            with telemetry.paused():
+                alarm = self._inspect(step)
+            self.failure = alarm.sound(self._stream.device) if alarm else None
+        except BaseException as error:  # an interrupt too, which cannot pass through C
+            self.failure = error
+        if self.failure:
+            self._execution.native.cancel[0] = True
+            self.end()
+
+    def has_failed(self) -> bool:
+        if not self.failure and self._numerics and (alarm := self._numerics.alarm):
+            self.failure = alarm.sound(self._stream.device)
+        return self.failure is not None
+
+    def end(self) -> None:
+        coloring, self._coloring = self._coloring, None
+        if coloring:
+            with telemetry.paused():
+                coloring.restore()
+
+    def _inspect(self, step: int) -> Alarm | None:
+        coloring, numerics = self._coloring, self._numerics
+        if coloring and (alarm := coloring.verify(step)):
+            return alarm
+        if numerics and (alarm := numerics.inspect(step)):
+            return alarm
+        if coloring and (alarm := coloring.prepare(step + 1)):
+            return alarm
+        if step + 1 == self._execution.step_count:
+            self.end()  # before the executor brings the results back
+        return None
+
+
+def _call_after(handle: Any, step: int) -> None:
+    ffi.from_handle(handle).after(step)
+
+
+_after_step = ffi.callback("void(void *, int32_t)", _call_after)
