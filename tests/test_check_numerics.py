@@ -4,10 +4,12 @@ import inspect
 import math
 
 import numpy as np
+import onnx
 import pytest
 
 import opgraph as og
 from opgraph import ops
+from opgraph.cli import main
 from support import assert_same, build, f32, noise, run
 
 X = f32([[1, 2, 0, 4], [5, -6, 7, 8]])
@@ -59,6 +61,7 @@ def test_the_error_has_the_member_its_line_its_operands_and_the_chain(backend):
         (lambda x: ops.argmax(named(ops.Sqrt(), x) @ WEIGHT, -1), "made NaN"),
         (lambda x: ops.where(x > 0, ops.log(x), 0) + named(ops.Sqrt(), 7 - x), "1 of 8"),
         (lambda x: x + HIDES_LAST + named(ops.Exp(), x * 13), "made infinity"),
+        (lambda x: ops.softmax(ops.log(abs(x)) + named(ops.Sqrt(), x)), "made NaN from finite"),
         (lambda x: x + named(ops.Sqrt(), x.builder.constant(f32([1, 1, -1, 1]))), "at [2]"),
         (lambda x: named(ops.Sqrt(), x.builder.constant(f32([-1]))), "made NaN"),
         (lambda x: named(ops.Softmax(), x + f32([[0], [-math.inf]])), "NaN from an infinity: 4 of"),
@@ -72,6 +75,7 @@ def test_the_error_has_the_member_its_line_its_operands_and_the_chain(backend):
         "hidden by an argmax",
         "after one that is dropped",
         "beside a mask",
+        "after a mask that is made",
         "folded",
         "folded result",
         "fully masked row",
@@ -216,3 +220,14 @@ def test_every_way_to_run_is_checked_and_stays_usable(backend, way, monkeypatch)
 def test_the_option_outranks_the_variable(monkeypatch):
     monkeypatch.setenv("OPGRAPH_CHECK_NUMERICS", "1")
     assert np.isnan(run(ops.sqrt, X, check_numerics=False)[1, 1])
+
+
+def test_bench_names_a_files_node_and_its_tensors(tmp_path, capsys):
+    text = """<ir_version: 10, opset_import: ["" : 20]>
+        g (float[batch, 8] x) => (float[batch, 8] y) {
+        [flip] negated = Neg(x)  [culprit] root = Sqrt(negated)  [squash] y = Softplus(root) }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
+    flags = ["--bs", "2", "--option", "check_numerics=true", "--out_root", str(tmp_path)]
+    assert main(["bench", str(tmp_path / "m.onnx"), *flags]) == 1
+    printed = capsys.readouterr().out
+    assert "failed: node 'culprit' (Sqrt)" in printed and "operand 'negated'" in printed

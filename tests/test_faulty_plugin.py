@@ -6,10 +6,13 @@ import numpy as np
 import onnx
 import pytest
 
+import llama_chat
 import opgraph as og
+import tiny_llama
 import workloads
 from broken_backends import Breaker
 from faulty_plugin import Faulty
+from llama_checkpoint import Checkpoint
 from opgraph import ops
 from opgraph.compiler.planner import Arena
 from opgraph.runtime import plan
@@ -183,3 +186,9 @@ def test_workloads_raise_no_alarm(backend, workload, tmp_path):
     assert [*map(str, checked.graph.nodes)] == [*map(str, plain.graph.nodes)]
     for name, found in checked.run(feeds).items():
         assert_same(found, plain.run(feeds)[name])
+
+
+def test_a_llama_raises_no_alarm(backend, tmp_path):
+    folder, prompt = tiny_llama.write(tmp_path, np.float32), [5, 17, 3]
+    program = llama_chat.build_model(Checkpoint(folder)).compile(backend, **CHECKS)
+    assert list(llama_chat.generate(program, prompt, 2)) == tiny_llama.greedy(folder, prompt, 2)

@@ -83,13 +83,18 @@ class Search:
                 self._question(name, where)
             else:
                 self._question_given(name, where)
-        ranked = sorted(self._found, key=lambda each: (each.cause == "infinity", each.position))
+        ranked = sorted(self._found, key=self._rank)
         if not ranked or (ranked[0].cause == "infinity" and self._meets_cache):
             return None
         turned = next((each for each in ranked[1:] if each.cause == "infinity"), None)
         if turned and ranked[0].kind == "infinity":
             return attrs.evolve(ranked[0], first_nan=self._writers[turned.tensor])
         return ranked[0]
+
+    def _rank(self, culprit: Culprit) -> tuple[bool, bool, int]:
+        """One that made only -inf may have made a mask, so any other comes first."""
+        is_mask = bool((self.values[culprit.tensor][culprit.where] == -math.inf).all())
+        return culprit.cause == "infinity", is_mask, culprit.position
 
     def _position_of(self, name: str) -> int:
         return self._position[self._writers[name]] if name in self._writers else -1

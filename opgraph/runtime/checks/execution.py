@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import threading
 from typing import Any
 
 from opgraph.errors import OpGraphError
@@ -26,12 +28,36 @@ class CheckedExecution(Execution):
         self._stream, self._colors = stream, settings.memory_coloring
         self._watch = Watch(plan) if settings.check_numerics else None
         self._queued_error: OpGraphError | None = None
+        self._running = threading.Lock()  # the checks begin before the executor is busy
 
     def run(self) -> None:
+        if self.native.busy or not self._running.acquire(blocking=False):
+            self.check(lib.OG_BUSY)
+        try:
+            if self.native.hook or not self.step_count:  # a profile has the hook
+                super().run()
+            else:
+                self._run_checked()
+        finally:
+            self._running.release()
+
+    def start(self) -> None:
+        if self.native.busy or self._running.locked():
+            self.check(lib.OG_BUSY)
+        self._queued_error = None
+        try:
+            self.run()
+        except OpGraphError as error:
+            self._queued_error = copy.copy(error)  # without the frames, and their arrays
+        self.native.busy = True
+
+    def wait(self) -> None:
+        self.native.busy = False
+        if self._queued_error:
+            raise copy.copy(self._queued_error)
+
+    def _run_checked(self) -> None:
         native = self.native
-        if native.busy or native.hook or not self.step_count:  # a profile has the hook
-            super().run()
-            return
         checks = _CheckedRun(self, self._stream)
         handle = ffi.new_handle(checks)
         try:
@@ -49,22 +75,6 @@ class CheckedExecution(Execution):
             native.cancel[0] = False
             raise checks.failure
 
-    def start(self) -> None:
-        if self.native.busy:
-            self.check(lib.OG_BUSY)
-        self._queued_error = None
-        try:
-            self.run()
-        except OpGraphError as error:
-            self._queued_error = error
-        self.native.busy = True
-
-    def wait(self) -> None:
-        self.native.busy = False
-        error, self._queued_error = self._queued_error, None
-        if error:
-            raise error
-
 
 class _CheckedRun:
     def __init__(self, execution: Execution, stream: Stream) -> None:
@@ -76,11 +86,9 @@ class _CheckedRun:
     def begin(self, watch: Watch | None, colors: bool) -> None:
         with telemetry.paused():
             self._numerics = NumericsCheck(self._execution, watch) if watch else None
-            if colors:
-                self._coloring = Coloring(self._execution, self._stream)
-                alarm = self._coloring.prepare(0)
-        if colors and alarm:
-            raise alarm.sound(self._stream.device)
+            self._coloring = Coloring(self._execution, self._stream) if colors else None
+            if self._coloring and (alarm := self._coloring.prepare(0)):
+                raise alarm.sound(self._stream.device)
 
     def after(self, step: int) -> None:
         try:
