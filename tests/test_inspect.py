@@ -223,7 +223,8 @@ def test_edges_join_adjacent_rows_and_nothing_overlaps(wiring):
         assert [each.sources[0] if each.is_lane else each for each in box.sources] == expected
     items = [*boxes, *layout.lanes]
     for item in items:
-        assert all(source.last + 1 == item.first for source in item.sources)
+        # A lane goes on past its nearer readers.
+        assert all(source.first < item.first <= source.last + 1 for source in item.sources)
         assert item.width / 2 <= item.x <= layout.width - item.width / 2
     for a, b in itertools.combinations(items, 2):
         assert a.last < b.first or b.last < a.first or abs(a.x - b.x) > (a.width + b.width) / 2

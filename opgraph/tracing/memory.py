@@ -127,9 +127,7 @@ class Memory:
         for event in self._tensors.values():
             role, device = metadata(event).get("role", ""), device_of(event)
             self._usage[device].alive_at_end[role or "tensor"] += event.get("memory_size", 0)
-            run = event.get("run_id") if role == "plugin" else None
-            may_be_in_use = bool(role and open_runs) if run is None else run in open_runs
-            if role not in _OWNED_BY_OBJECTS and not may_be_in_use:
+            if _is_leak(role, event.get("run_id"), open_runs):
                 leaked[device, node_of(event), "allocations"].append(event)
         for pool in self._pools.values():
             self._measure(pool, always=True)
@@ -174,6 +172,13 @@ class Memory:
                 f"{gaps.reserved:,} bytes are free, and the largest gap has {gaps.largest:,}"
             )
             self._findings.add("fragmentation", {"event_type": ""}, message, key=device)
+
+
+def _is_leak(role: str, run: int | None, open_runs: Collection[int]) -> bool:
+    """For a tensor that is alive where the log ends."""
+    if role == "plugin":  # outside a run, it is a kernel's own state
+        return run is not None and run not in open_runs
+    return not role or (role not in _OWNED_BY_OBJECTS and not open_runs)
 
 
 def _address(event: Event) -> int:

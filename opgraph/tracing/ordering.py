@@ -32,6 +32,8 @@ class Ordering:
         more, outputs = metadata(event), event.get("output_tensor_ids", ())
         if "workspace_id" in more:
             outputs = (*outputs, more["workspace_id"])
+        if more.get("host"):  # it copies and computes in blocking calls
+            event = event | {"stream_id": 0}
         if "reported" in more:  # it stands for the runtime's own launch of that step
             for stream in self._busy:
                 last = stream.last and stream.last[1]
