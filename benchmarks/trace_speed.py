@@ -1,7 +1,7 @@
 """Time `opgraph trace` on a log of a million lines, which real runs of a deep model write first."""
 
 import argparse
-import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -15,6 +15,13 @@ import opgraph as og
 from opgraph import ops
 
 LAYERS, WIDTH = 250, 32
+# A child's ru_maxrss starts from its parent's, so it reports its own peak.
+COMMAND = """
+from opgraph.cli import main
+status = main()
+print(open("/proc/self/status").read())
+raise SystemExit(status)
+"""
 
 
 def write_log(path: Path, lines: int, callers: int) -> None:
@@ -31,13 +38,11 @@ def write_log(path: Path, lines: int, callers: int) -> None:
 
 
 def measure(*arguments: object) -> str:
-    command = [sys.executable, "-m", "opgraph", "trace", *map(str, arguments)]
+    command = [sys.executable, "-c", COMMAND, "trace", *map(str, arguments)]
     start = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{' '.join(command)} failed, or has findings")
-    return f"{time.perf_counter() - start:.1f} s, {usage.ru_maxrss / 1024:.0f} MiB"
+    printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    seconds, peak = time.perf_counter() - start, re.findall(r"VmHWM:\s*(\d+)", printed)[-1]
+    return f"{seconds:.1f} s, {int(peak) / 1024:.0f} MiB"
 
 
 def main() -> None:

@@ -36,6 +36,7 @@ def layers(has_host_step=False):
 
 def exercise(backend, **options):
     """Every way to run, with new shapes, shared state, resident tensors, threads and a failure."""
+    options["memory"] = og.MemoryManager(backend)
     feeds = [{"x": noise(rows, 16)} for rows in (2, 2, 2, 2, 300, 5)]
     for has_host_step in (False, True):
         program = layers(has_host_step).compile(backend, **options)
@@ -61,7 +62,16 @@ def logged(path, function, *arguments, **options):
     with og.telemetry.start(path, buffer_size=10**6):
         function(*arguments, **options)
         gc.collect(1)
-    return list(Log(path))
+    return read(path)
+
+
+def read(path):
+    """Without the shared pools, in which other tests may have left holes."""
+    events = list(Log(path))
+    for each in events:
+        if each["event_type"] == "segment_allocate" and "before_start" in each["metadata"]:
+            each["event_type"] = "custom"
+    return events
 
 
 def assert_silent(events):
@@ -102,8 +112,15 @@ def test_a_pool_with_holes_agrees_with_its_own_figures(tmp_path):
         blocks = [memory.allocate_block(60_000) for _ in range(60)]
         for block in blocks[::2]:
             memory.free_block(block)
-    stats, result = memory.stats(), analyse(Log(tmp_path / "log"))
+    stats, result = memory.stats(), analyse(read(tmp_path / "log"))
     share = 1 - stats.largest_free / (stats.reserved - stats.used)
     fragmentation, leak = result.findings
     assert f"is {share:.0%} fragmented" in fragmentation.message
     assert (leak.kind, leak.count) == ("leak", 30)
+
+
+def test_a_block_that_is_older_than_the_log_is_no_leak(tmp_path):
+    memory = og.MemoryManager()
+    memory.allocate_block(100)
+    events = logged(tmp_path / "log", memory.allocate_block, 5000)
+    assert [(each.kind, each.count) for each in analyse(events).findings] == [("leak", 1)]

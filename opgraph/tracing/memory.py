@@ -132,7 +132,9 @@ class Memory:
         for pool in self._pools.values():
             self._measure(pool, always=True)
             for event in pool.blocks.values():
-                if metadata(event).get("purpose") == "user":
+                if metadata(event).get("purpose") == "user" and "before_start" not in metadata(
+                    event
+                ):
                     leaked[pool.device, "", "blocks from allocate_block"].append(event)
         for device, spans in self._unpooled.items():
             alive = [self._places[k] for k, e in self._tensors.items() if device_of(e) == device]

@@ -39,14 +39,14 @@ class Entry:
         if session := telemetry.current:
             self.announce(session)
 
-    def announce(self, session: Session) -> None:
+    def announce(self, session: Session, **more: Any) -> None:
         with _lock:
             if self._session is session or self not in _live:
                 return
             self._session = session
             if self.tensor_id and self._size:
                 lib.og_set_tensor_id(self._device.number, self._address, self.tensor_id)
-            self._emit(session, "Allocate", self._metadata)
+            self._emit(session, "Allocate", self._metadata | more)
 
     def close(self) -> None:
         with _lock:
@@ -77,7 +77,7 @@ def announce_all(session: Session) -> None:
     """In the order of allocation, so that a segment precedes its blocks."""
     with _lock:
         for entry in _live.copy():
-            entry.announce(session)
+            entry.announce(session, before_start=True)
 
 
 def _unlock_after_fork() -> None:
