@@ -1,5 +1,6 @@
 """Settings: their values and errors, graph dumps, the optimiser's switch, and log levels."""
 
+import json
 import logging
 import math
 import re
@@ -8,10 +9,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
+import backends
 import opgraph as og
 from opgraph import ops, settings
+from opgraph.cli import main
 from opgraph.runtime.backend import backend_class, installed_backends
 
 ROOT = Path(__file__).parent.parent
@@ -91,6 +95,27 @@ def test_a_name_stays_text_in_dumps_and_logs(tmp_path, name, caplog, levels):
     lines = (program.dump_folder / "00_input.txt").read_text("utf-8").splitlines()
     assert len(lines) == 3
     assert all(line.isprintable() for line in lines + "\n".join(caplog.messages).splitlines())
+
+
+@backends.only("musa")[0]
+def test_musa_reads_the_originals_names(vendor, tmp_path, monkeypatch):
+    monkeypatch.setenv("MUSA_DUMP_GRAPHDEF", "1")
+    monkeypatch.setenv("MUSA_DUMP_GRAPHDEF_DIR", str(tmp_path))
+    monkeypatch.setenv("MUSA_DISABLE_GRAPPLER", "1")
+    on_cpu, on_musa = spelled_gelu().compile(), spelled_gelu().compile(vendor)
+    assert (len(on_cpu.graph.nodes), len(on_musa.graph.nodes)) == (1, 5)
+    assert (on_cpu.dump_folder, on_musa.dump_folder.parent) == (None, tmp_path)
+
+
+def test_bench_lists_the_dumps(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OPGRAPH_DUMP_GRAPHDEF", "1")
+    model = '<ir_version: 8, opset_import: ["": 17]> m (float[2] x) => (float[2] y) { y = Neg(x) }'
+    onnx.save(onnx.parser.parse_model(model), "m.onnx")
+    assert main(["bench", "m.onnx", "--bs", "1"]) == 0
+    (report,) = tmp_path.rglob("run_report.json")
+    dump = json.loads(report.read_text())["results"][0]["graph_dump"]
+    assert dump["enabled"] and "= neg" in Path(dump["files"]["00_input"]).read_text()
 
 
 def test_a_dump_folder_that_cannot_be_made_is_an_error(tmp_path):

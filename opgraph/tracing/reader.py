@@ -12,7 +12,8 @@ from opgraph.errors import ArgumentError
 from opgraph.tracing.events import Event
 from opgraph.tracing.fields import FieldChecker
 
-_decode = json.JSONDecoder(strict=False).raw_decode
+# A bare NaN becomes text, so that what is written from an event is JSON again.
+_decode = json.JSONDecoder(strict=False, parse_constant=str).raw_decode
 _EVENT_START = re.compile(r'\{\s*"(?:timestamp_ns|event_type)"')
 _SHUTDOWN = re.compile(r"\[MUSA Telemetry\] Shutdown\D+(\d{1,20})\D+(\d{1,20})")
 
