@@ -27,4 +27,4 @@ def test_minilm_keeps_its_coarse_ops_whole(source):
     program = minilm(source)[0].compile(backend="ascend")
     names = [node.operation.name for node in program.graph.nodes]
     assert (names.count("layer_norm"), names.count("softmax")) == (13, 6)
-    assert names.count("linear") + names.count("fused_matmul") == 36
+    assert names.count("linear") + names.count("fused_matmul") == 6 * 4  # Q, K and V are one

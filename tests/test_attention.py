@@ -6,6 +6,7 @@ import pytest
 
 import opgraph as og
 from attending import (
+    assert_refused,
     attend,
     by_definition,
     check_dense_cache,
@@ -13,6 +14,7 @@ from attending import (
     dense_decoder,
     operands,
     paged_decoder,
+    poisoned_state,
 )
 from opgraph import ops
 from support import assert_close, assert_same, build, f32, noise, run
@@ -105,6 +107,23 @@ def test_threads_do_not_change_a_bit(case):
     assert_same(*(attend(*arrays, {"threads": threads}, **options) for threads in (1, 5)))
 
 
+@pytest.mark.parametrize("batch", [2, 20])  # threads share the parts of few rows, and not of many
+def test_the_rest_of_a_batch_does_not_change_a_bit(batch):
+    q, k, v = operands(1, 700, batch=batch)
+    lengths = np.resize([200, 700, 90], batch)
+    together = attend(q, k, v, lengths=lengths)
+    assert_close(together, by_definition(q, k, v, lengths=lengths))
+    for row in (slice(0, 1), slice(1, 2)):
+        assert_same(together[row], attend(q[row], k[row], v[row], lengths=lengths[row]))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_last_position_there_is_sees_every_key(dtype):
+    arrays = operands(3, 5, dtype=dtype)
+    found = attend(*arrays, causal=True, position=np.array(2**63 - 1))
+    assert_close(found, by_definition(*arrays))
+
+
 def test_heads_are_read_and_written_where_they_lie():
     def layer(x):
         q, k, v = (p.reshape(2, 9, -1, 8).transpose(0, 2, 1, 3) for p in ops.split(x, sizes, 2))
@@ -170,6 +189,46 @@ def test_caches_on_devices(check, vendor):
 )
 def test_decoding_copies_no_cache(model, sizes):
     assert "copy" not in model().compile().plan(tokens=1, **sizes).steps
+
+
+def check_full_cache_behind_experts(backend):
+    """The check of a layer's experts needs its write, which must still wait for later checks."""
+    model = og.Model()
+    x, position = model.input("x", (1, 1, 1, 8)), model.input("position", (), "int64")
+    for capacity in (8, 4):
+        cache = model.state(f"cache{capacity}", (1, 1, capacity, 8))
+        written = ops.write_cache(cache, x, position)
+        model.update(cache, written)
+        x = ops.attention(x, written, written, causal=True, position=position)
+        x = ops.mixture_of_experts(x, *ops.top_k_gating(x, 2), noise(8, 6, 8), noise(8, 8, 3))
+    model.output("y", x)
+    program, feeds = model.compile(backend), {"x": noise(1, 1, 1, 8), "position": 5}
+    assert_refused(program, feeds, poisoned_state(program, backend), "the cache is full")
+
+
+def test_experts_do_not_delay_a_check():
+    check_full_cache_behind_experts("cpu")
+
+
+def test_experts_do_not_delay_a_check_on_devices(vendor):
+    check_full_cache_behind_experts(vendor)
+
+
+@pytest.mark.parametrize("later_steps", range(4))
+def test_fusion_does_not_delay_a_check(later_steps):
+    """The sum reads the lengths, as their check does, but it also needs the written cache."""
+    model = og.Model()
+    x, lengths = model.input("x", (2, 1, 1, 8)), model.input("lengths", (2,), "int64")
+    cache = model.state("cache", (2, 1, 8, 8))
+    written = ops.write_cache(cache, x, 1)
+    model.update(cache, written)
+    model.output("y", ops.attention(x, written, written, lengths=lengths))
+    total = lengths + ops.argmax(written.reshape(2, 64), -1)
+    for _ in range(later_steps):
+        total = ops.gather(total, [1, 0])
+    model.output("total", total)
+    program, feeds = model.compile(), {"x": noise(2, 1, 1, 8), "lengths": [2, 99]}
+    assert_refused(program, feeds, poisoned_state(program, "cpu"), "length out of range")
 
 
 def shaped(q=(2, 4, 3, 8), k=(2, 2, 5, 8), v=(2, 2, 5, 8), **options):

@@ -102,6 +102,8 @@ def test_an_unknown_expert_is_refused():
         (lambda x: ops.grouped_matmul(x, normal(2, 6, 2), [4]), "group sizes"),
         (lambda x: ops.grouped_matmul(x, normal(2, 6, 2), [2.0, 2.0]), "integer"),
         (lambda x: ops.top_k_gating(x, 7), "at most"),
+        (lambda x: ops.group_by_expert(x.astype("int32"), 2.5), "size.*found 2.5"),
+        (lambda x: ops.mixture_of_experts(x, x, x, 0, 0, "silu"), "a function as the activation"),
         (lambda x: ops.mixture_of_experts(x, x, x[:2].astype("int32"), 0, 0), "experts"),
     ],
 )

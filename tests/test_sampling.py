@@ -119,3 +119,16 @@ def test_top_k_of_long_rows_is_a_stable_sort(k, largest):
 def test_bad_settings_are_named(options, message):
     with pytest.raises(og.OpGraphError, match=message):
         ops.sample(og.Model("bad").input("x", (4, 6)), 0.5, **options)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_an_infinite_temperature_draws_evenly_among_the_finite_logits(dtype):
+    feeds = {"logits": [[-np.inf, 1, 9, -np.inf]] * 2, "u": [0.4, 0.6]}
+    found = sampler(dtype, temperature=np.inf, top_k=0, top_p=1).compile().run(feeds)
+    assert found["tokens"].tolist() == [1, 2]
+    np.testing.assert_allclose(found["logs"], np.log(0.5), 1e-6)
+
+
+def test_a_top_k_of_one_is_greedy_where_the_weights_would_tie():
+    feeds = {"logits": [[1e-8, 3e-8, 2e-8], [1, 3, 2]], "u": [0, 0], "temperature": [1, 1e9]}
+    assert sampler(top_p=1).compile().run(feeds | {"top_k": [1, 1]})["tokens"].tolist() == [1, 1]

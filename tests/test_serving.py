@@ -145,3 +145,14 @@ def test_swiglu_of_a_merged_product_adds_one_step():
     model = og.Model("mlp")
     model.output("y", ops.swiglu(ops.linear(model.input("x", ("rows", 8)), noise(32, 8))))
     assert len(model.compile().profile({"x": noise(3, 8)})) == 2
+
+
+@pytest.mark.parametrize("sequences", [0, 2])
+def test_a_batch_without_tokens_gives_zeros(sequences):
+    lengths, table = np.zeros(sequences, np.int32), np.zeros((sequences, 0), np.int32)
+    packed = run(lambda *x: ops.pack_tokens(*x, 3), noise(sequences, 0, 2), lengths)
+    assert_same(packed, np.zeros((3, 2), np.float32))
+    padded = run(lambda *x: ops.unpack_tokens(*x, 3), noise(0, 2), lengths)
+    assert_same(padded, np.zeros((sequences, 3, 2), np.float32))
+    entries = run(lambda *x: ops.read_paged_cache(*x, 5), CACHE, table, lengths)
+    assert_same(entries, np.zeros((5, 2, 3), np.float32))

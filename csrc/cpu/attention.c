@@ -6,7 +6,7 @@ typedef struct {
   const attention_kernel *kernel;
   attention_problem problem;
   float *workspace;
-  int64_t parts;
+  int64_t parts; /* the most of any task, if threads share them; else 1 */
 } attention_job;
 
 static int64_t number_for_row(const attention_operand *operand, int64_t batch, int64_t otherwise) {
@@ -33,9 +33,9 @@ static attention_task whole_task(const attention_job *job, int64_t number) {
   return task;
 }
 
-static float *running_part(const attention_job *job, int64_t number) {
+static float *shared_running(const attention_job *job, int64_t number) {
   const attention_kernel *kernel = job->kernel;
-  return job->workspace + kernel->threads * kernel->thread_floats + number * kernel->part_floats;
+  return job->workspace + kernel->threads * kernel->thread_floats + number * kernel->task_floats;
 }
 
 /* Whether a batch row is the next token of the row before it, as in a packed prompt. */
@@ -57,12 +57,30 @@ static bool continues_prompt(const attention_job *job, int64_t batch) {
   return true;
 }
 
+static int64_t count_parts(const attention_kernel *kernel, const attention_task *task) {
+  int64_t parts = 1;
+  while (2 * parts <= kernel->most_parts && parts * LEAST_PART < task->end_key - task->first_key)
+    parts *= 2;
+  return parts;
+}
+
+static void attend_part(const attention_job *job, const attention_problem *problem,
+                        attention_task task, int64_t part, int64_t parts, float *running,
+                        float *own) {
+  const int64_t keys = round_up(divide_up(task.end_key - task.first_key, parts), WIDEST_VECTOR);
+  task.first_key += part * keys;
+  task.end_key = smaller(task.end_key, task.first_key + keys);
+  job->kernel->device->isa->attention->attend(problem, &task,
+                                              running + part * task.rows * running_floats(problem),
+                                              own + job->kernel->task_floats);
+}
+
 /* Returns whether the result is free of NaN. */
 static bool attend_whole(const attention_job *job, const attention_problem *problem,
-                         const attention_task *task, float *own) {
-  const struct attention_functions *functions = job->kernel->device->isa->attention;
-  functions->attend(problem, task, own, own + job->kernel->part_floats);
-  return functions->finish(problem, task, own, 1);
+                         const attention_task *task, int64_t parts, float *own) {
+  for (int64_t part = 0; part < parts; part++)
+    attend_part(job, problem, *task, part, parts, own, own);
+  return job->kernel->device->isa->attention->finish(problem, task, own, parts);
 }
 
 /* Such tokens are the queries of one causal attention, so they share the work on each key. */
@@ -74,7 +92,7 @@ static bool attend_as_prompt(const attention_job *job, attention_task task, int6
   operands[QUERIES].row = operands[QUERIES].batch, operands[RESULT].row = operands[RESULT].batch;
   operands[BLOCK_TABLE].data += (tokens - 1) * operands[BLOCK_TABLE].row;
   task.rows *= tokens, task.position = task.end_key - 1, task.end_key += tokens - 1;
-  return attend_whole(job, &problem, &task, own);
+  return attend_whole(job, &problem, &task, 1, own);
 }
 
 static void run_attention_task(const void *argument, int64_t number, int thread) {
@@ -90,16 +108,13 @@ static void run_attention_task(const void *argument, int64_t number, int thread)
     if (tokens > 1 && attend_as_prompt(job, task, tokens, own)) return;
     for (int64_t token = 0; token < tokens; token++) {
       if (token) task = whole_task(job, number + token * kernel->heads);
-      attend_whole(job, &job->problem, &task, own);
+      attend_whole(job, &job->problem, &task, count_parts(kernel, &task), own);
     }
     return;
   }
-  const int64_t keys =
-      round_up(divide_up(task.end_key - task.first_key, job->parts), WIDEST_VECTOR);
-  task.first_key += number % job->parts * keys;
-  task.end_key = smaller(task.end_key, task.first_key + keys);
-  kernel->device->isa->attention->attend(&job->problem, &task, running_part(job, number),
-                                         own + kernel->part_floats);
+  const int64_t part = number % job->parts, parts = count_parts(kernel, &task);
+  float *running = shared_running(job, number / job->parts);
+  if (part < parts) attend_part(job, &job->problem, task, part, parts, running, own);
 }
 
 og_status launch_attention(const og_kernel *base, void *binding, og_stream *stream, int32_t step) {
@@ -112,20 +127,18 @@ og_status launch_attention(const og_kernel *base, void *binding, og_stream *stre
       job.problem.operands[role].data = pointers[kernel->pointers[role]];
 
   const int64_t row_tasks = kernel->heads * kernel->row_tasks, tasks = kernel->batch * row_tasks;
-  int64_t longest = 0;
   double cycles = 0;
   for (int64_t number = 0; number < tasks; number += row_tasks) {
     const attention_task task = whole_task(&job, number);
-    longest = larger(longest, task.end_key - task.first_key);
+    if (kernel->shares_parts) job.parts = larger(job.parts, count_parts(kernel, &task));
     cycles += (double)row_tasks * cycles_for(kernel, task.end_key - task.first_key);
   }
-  while (2 * job.parts <= kernel->most_parts && job.parts * LEAST_PART < longest) job.parts *= 2;
   const int threads = (int)smaller(kernel->threads, threads_for(kernel->device, cycles));
   run_tasks(run_attention_task, &job, tasks * job.parts, threads);
   for (int64_t number = 0; job.parts > 1 && number < tasks; number++) {
     const attention_task task = whole_task(&job, number);
-    float *running = running_part(&job, number * job.parts);
-    kernel->device->isa->attention->finish(&job.problem, &task, running, job.parts);
+    kernel->device->isa->attention->finish(&job.problem, &task, shared_running(&job, number),
+                                           count_parts(kernel, &task));
   }
   return OG_OK;
 }

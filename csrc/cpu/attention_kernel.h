@@ -5,7 +5,7 @@
 #include "attention.h"
 
 /* With few rows, the keys are cut into parts for the threads. The cut never depends on their
- * number, so neither do the result's bits. */
+ * number or on the rest of the batch, so neither do the result's bits. */
 enum { FEW_ROWS = 16, ENOUGH_TASKS = 32, LEAST_PART = KEY_BLOCK };
 
 /* Beyond any tensor, and far from overflow. */
@@ -19,8 +19,9 @@ typedef struct {
   int workspace;
   int threads;
   int64_t batch, heads, task_rows, row_tasks, most_parts;
+  bool shares_parts;   /* or each task runs its own, as there are enough tasks */
   int64_t most_joined; /* batch rows of one query each, which one task may take together */
-  int64_t thread_floats, part_floats;
+  int64_t thread_floats, task_floats; /* the second holds one task's running softmaxes */
 } attention_kernel;
 
 /* Reading a key costs about as much as a few rows' arithmetic on it. */

@@ -61,18 +61,20 @@ og_status setup_attention(const og_device *device, const og_node *node, og_kerne
   kernel->task_rows = divide_up(rows, divide_up(rows, TASK_ROWS));
   kernel->row_tasks = divide_up(rows, kernel->task_rows);
   const int64_t tasks = kernel->batch * kernel->heads * kernel->row_tasks;
-  kernel->most_parts = rows > FEW_ROWS ? 1 : larger(ENOUGH_TASKS / tasks, 1);
+  kernel->most_parts = rows > FEW_ROWS ? 1 : larger(ENOUGH_TASKS / kernel->heads, 1);
+  kernel->shares_parts = kernel->most_parts > 1 && 2 * tasks <= ENOUGH_TASKS;
   kernel->threads = threads_for(device, (double)tasks * cycles_for(kernel, problem->keys));
   const bool may_join = kernel->pointers[BLOCK_TABLE] >= 0 && kernel->pointers[MASK] < 0 &&
                         kernel->pointers[BIAS] < 0 && problem->queries == 1 &&
-                        kernel->most_parts == 1;
+                        !kernel->shares_parts;
   kernel->most_joined = may_join ? larger(smaller(TASK_ROWS / rows, kernel->batch), 1) : 1;
   const int64_t most_rows = kernel->task_rows * kernel->most_joined;
-  kernel->part_floats = most_rows * running_floats(problem);
-  kernel->thread_floats = kernel->part_floats + scratch_floats(problem, most_rows);
-  const int64_t parts = kernel->most_parts > 1 ? tasks * kernel->most_parts : 0;
+  kernel->task_floats =
+      larger(most_rows, kernel->task_rows * kernel->most_parts) * running_floats(problem);
+  kernel->thread_floats = kernel->task_floats + scratch_floats(problem, most_rows);
+  const int64_t shared_tasks = kernel->shares_parts ? tasks : 0;
   kernel->base.workspace_bytes =
       sizeof(float) *
-      (uint64_t)(kernel->threads * kernel->thread_floats + parts * kernel->part_floats);
+      (uint64_t)(kernel->threads * kernel->thread_floats + shared_tasks * kernel->task_floats);
   return OG_OK;
 }

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from opgraph.errors import ArgumentError, GraphError
+from opgraph.errors import ArgumentError
 from opgraph.ir import dtypes
 from opgraph.ir.origin import blame_call
 from opgraph.ops.attention_operation import Attention, Extra
 from opgraph.ops.builder import builder_of
 from opgraph.ops.caching import InRange, require_rank
+from opgraph.ops.composing import as_tensor, require_tensor
 from opgraph.ops.elementwise import where
 from opgraph.ops.sizes import arange
 from opgraph.ops.value import Value
@@ -74,10 +75,8 @@ def paged_attention(
     scale: float | None = None,
 ) -> Value:
     """Each token of q [tokens, heads, size] sees the first `lengths` keys of its row of blocks."""
-    if not isinstance(q, Value):
-        raise GraphError(f"expected a model's tensor, found {type(q).__name__}")
-    require_rank("queries", q.desc, "tokens", "heads", "size")
-    lengths = lengths if isinstance(lengths, Value) else q.builder.constant(lengths)
+    require_rank("queries", require_tensor(q).desc, "tokens", "heads", "size")
+    block_table, lengths = as_tensor(q, block_table), as_tensor(q, lengths)
     position = None if window is None else lengths.astype(dtypes.INT64) - 1
     paging = {"block_table": block_table, "lengths": lengths, "position": position}
     queries = q[:, :, None]

@@ -31,6 +31,8 @@ from opgraph.ops.views import swapaxes
 Extra = Literal["mask", "bias", "position", "lengths", "block_table"]
 Item = TypeVar("Item")
 
+_FAR = 2**50  # beyond any key, and far from overflow
+
 
 @attrs.frozen
 class Attention(Operation):
@@ -150,7 +152,9 @@ class Attention(Operation):
         if "lengths" in given:
             conditions.append(key < _per_row(given["lengths"]))
         if self.causal or self.window:
-            first = _per_row(given["position"]) if "position" in given else keys - queries
+            first: Value | Dim = keys - queries
+            if "position" in given:
+                first = minimum(_per_row(given["position"]), _FAR)
             query = arange(q, queries)[:, None] + first
             if self.causal:
                 conditions.append(key <= query)

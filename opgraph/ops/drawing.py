@@ -14,14 +14,14 @@ from opgraph.ir.dtypes import DType
 from opgraph.ir.origin import blame_call
 from opgraph.ops import ordering
 from opgraph.ops.composing import require_tensor, widened
-from opgraph.ops.elementwise import exp, log, maximum, minimum, where
+from opgraph.ops.elementwise import clip, exp, log, maximum, minimum, where
 from opgraph.ops.indexing import gather_elements
 from opgraph.ops.operation import Operation
 from opgraph.ops.sizes import positions
 from opgraph.ops.value import Value
 from opgraph.ops.views import broadcast_to
 
-_COLDEST = 1e-30
+_COLDEST, _HOTTEST = 1e-30, 1e30
 
 
 @attrs.frozen
@@ -102,7 +102,8 @@ def sample(
     if isinstance(top_k, int) and top_k > 0:
         rows, candidates = ordering.top_k(rows, dims.minimum(top_k, rows.shape[-1]))
     # Near zero, even the closest rival of the best token gets a lower weight than it.
-    weights = exp((rows - rows.max(-1, keepdims=True)) / maximum(heat, _COLDEST))
+    heat = where(k == 1, _COLDEST, clip(heat, _COLDEST, _HOTTEST))
+    weights = exp((rows - rows.max(-1, keepdims=True)) / heat)
     columns = (broadcast_to(column, (*rows.shape[:-1], 1)) for column in (uniform, k, p))
     tokens, shares = Draw()(weights, *columns)
     if candidates is not None:

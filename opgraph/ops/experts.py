@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 
 import attrs
 
-from opgraph.errors import ShapeError
-from opgraph.ir import dtypes
+from opgraph.errors import ArgumentError, ShapeError
+from opgraph.ir import dims, dtypes
 from opgraph.ir.desc import TensorDesc, normalize_axis, product, require_shape
-from opgraph.ir.dims import Dim, DimLike
+from opgraph.ir.dims import DimLike
 from opgraph.ir.dtypes import DType
 from opgraph.ir.origin import blame_call
 from opgraph.ops import views
@@ -88,8 +88,9 @@ def top_k_gating(logits: Value, k: DimLike, renormalize: bool = True) -> tuple[V
 
 
 @blame_call("group_by_expert")
-def group_by_expert(experts: Value, count: Dim) -> tuple[Value, Value]:
+def group_by_expert(experts: Value, count: DimLike) -> tuple[Value, Value]:
     """The stable order that sorts the flattened `experts`, and how often each of `count` occurs."""
+    count = dims.as_dim(count)
     flat = InRange("expert", count)(require_tensor(experts).reshape([product(experts.shape)]))
     is_member = flat == arange(flat, count)[:, None]
     return argsort(flat), is_member.astype("int32").sum(-1).astype("int64")
@@ -111,6 +112,8 @@ def mixture_of_experts(
     """
     for operand in (x, shares, experts):
         normalize_axis(-1, require_tensor(operand).ndim)
+    if not callable(activation):
+        raise ArgumentError(f"expected a function as the activation, found {activation!r}")
     tokens, k = product(x.shape[:-1]), experts.shape[-1]
     require_shape("experts", experts.shape, (*x.shape[:-1], k))
     require_shape("shares", shares.shape, experts.shape)

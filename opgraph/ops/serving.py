@@ -10,11 +10,12 @@ from opgraph.ir import dims
 from opgraph.ir.desc import normalize_axes, normalize_axis, require_shape
 from opgraph.ir.dims import Dim, DimLike
 from opgraph.ir.origin import blame_call
-from opgraph.ops.caching import InRange, require_rank
+from opgraph.ops.caching import InRange, require_one_per_row, require_rank
 from opgraph.ops.composing import as_tensor, require_tensor
 from opgraph.ops.elementwise import where
 from opgraph.ops.indexing import gather, scatter
 from opgraph.ops.ordering import cumsum
+from opgraph.ops.shaping import pad
 from opgraph.ops.sizes import arange
 from opgraph.ops.value import Value
 
@@ -27,8 +28,9 @@ def run_ends(lengths: Value, room: Dim) -> Value:
     return ends
 
 
-def _masked(is_kept: Value, x: Value) -> Value:
-    return where(is_kept.reshape([*is_kept.shape, *[1] * (x.ndim - is_kept.ndim)]), x, 0)
+def _rows_or_zeros(x: Value, rows: Value, is_real: Value) -> Value:
+    """The zeros are a row of their own, since `x` may have none to read and then mask."""
+    return gather(pad(x, {0: (0, 1)}), where(is_real, rows, x.shape[0]))
 
 
 @blame_call("token_places")
@@ -40,13 +42,17 @@ def token_places(lengths: Value, total: DimLike) -> tuple[Value, Value]:
     total = dims.as_dim(total)
     ends, tokens = run_ends(require_tensor(lengths), total), arange(lengths, total)
     sequences = (ends[:-1] <= tokens[:, None]).astype("int32").sum(-1).astype("int64")
-    return sequences, tokens - gather(ends - lengths.astype("int64"), sequences)
+    return sequences, tokens - gather(pad(ends, [(1, 0)]), sequences)
 
 
 def _real_places(lengths: Value, total: DimLike) -> tuple[Value, Value, Value]:
     """`token_places`, and which tokens are not spare."""
     sequences, positions = token_places(lengths, total)
-    return sequences, positions, positions < gather(lengths.astype("int64"), sequences)
+    return (
+        sequences,
+        positions,
+        positions < gather(pad(lengths.astype("int64"), [(0, 1)]), sequences),
+    )
 
 
 @blame_call("pack_tokens")
@@ -60,8 +66,7 @@ def pack_tokens(x: Value, lengths: Any, total: DimLike | None = None) -> Value:
     lengths = InRange("group size", width + 1)(as_tensor(x, lengths))
     require_shape("lengths", lengths.shape, (batch,))
     sequences, positions, is_real = _real_places(lengths, batch * width if total is None else total)
-    sources = where(is_real, sequences * width + positions, 0)
-    return _masked(is_real, gather(x.reshape([batch * width, *rest]), sources))
+    return _rows_or_zeros(x.reshape([batch * width, *rest]), sequences * width + positions, is_real)
 
 
 @blame_call("unpack_tokens")
@@ -70,8 +75,7 @@ def unpack_tokens(packed: Value, lengths: Any, width: DimLike) -> Value:
     total = packed.shape[normalize_axis(0, require_tensor(packed).ndim)]
     lengths = InRange("group size", dims.as_dim(width) + 1)(as_tensor(packed, lengths))
     starts, positions = run_ends(lengths, total) - lengths, arange(packed, width)
-    is_real = positions < lengths[:, None]
-    return _masked(is_real, gather(packed, where(is_real, starts[:, None] + positions, 0)))
+    return _rows_or_zeros(packed, starts[:, None] + positions, positions < lengths[:, None])
 
 
 @blame_call("read_paged_cache")
@@ -89,14 +93,18 @@ def read_paged_cache(
     table, lengths, starts = (as_tensor(cache, each) for each in (block_table, lengths, starts))
     require_rank("a block table", table.desc, "sequences", "blocks")
     require_shape("lengths", lengths.shape, table.shape[:1])
+    require_one_per_row("starts", starts.desc, table.shape[0])
     room = InRange("length", table.shape[1] * block_size + 1)
     starts = room(room(starts) + lengths.astype("int64")) - lengths.astype("int64")
     sequences, positions, is_real = _real_places(lengths, total)
-    positions = where(is_real, positions + gather(starts, sequences), 0)
-    listed = gather(table.reshape(-1), sequences * table.shape[1] + positions // block_size)
-    block = InRange("block", blocks)(where(is_real, listed, 0))
+    positions = positions + _rows_or_zeros(starts, sequences, is_real)
+    places = sequences * table.shape[1] + positions // block_size
+    block = InRange("block", blocks)(
+        _rows_or_zeros(table.reshape([table.desc.size]), places, is_real)
+    )
     slots = block * block_size + positions % block_size
-    return _masked(is_real, gather(cache.reshape([blocks * block_size, *entry]), slots))
+    entries = gather(cache.reshape([blocks * block_size, *entry]), slots)
+    return where(is_real[:, None, None], entries, 0)
 
 
 @blame_call("copy_blocks")

@@ -3,6 +3,7 @@
 Each node gets a level: the most unfusable edges on any path from it to a result. A path between
 two nodes of one level has only fusable edges, so merging within a level cannot make a cycle.
 Nodes are connected by such an edge, or by reading one tensor that fills their loop.
+Nothing joins a node on the other side of a state's write, or an index check could wait for it.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from opgraph import ops
+from opgraph.compiler.passes.ranges import nodes_after_writes
 from opgraph.compiler.rewrite import Wiring, origins_of
 from opgraph.compiler.target import Target, refusal
 from opgraph.ir.dims import Shape
@@ -56,11 +58,13 @@ def _domains(wiring: Wiring, target: Target) -> dict[Node, Shape]:
 
 
 def _components(wiring: Wiring, domains: dict[Node, Shape]) -> Iterator[list[Node]]:
+    late = nodes_after_writes(wiring.graph)
+    loops = {node: (shape, node in late) for node, shape in domains.items()}
     levels: dict[Node, int] = {}
     neighbours: dict[Node, list[Node]] = {node: [] for node in domains}
     for node in reversed(wiring.graph.nodes):
         readers = {
-            reader: node in domains and domains[node] == domains.get(reader)
+            reader: node in loops and loops[node] == loops.get(reader)
             for name in node.outputs
             for reader in wiring.readers[name]
         }
@@ -71,10 +75,10 @@ def _components(wiring: Wiring, domains: dict[Node, Shape]) -> Iterator[list[Nod
                 neighbours[reader].append(node)
     for name, all_readers in wiring.readers.items():
         shape = wiring.graph.descs[name].shape
-        first_readers: dict[int, Node] = {}
+        first_readers: dict[tuple[int, bool], Node] = {}
         for reader in all_readers:
             if domains.get(reader) == shape:
-                sibling = first_readers.setdefault(levels[reader], reader)
+                sibling = first_readers.setdefault((levels[reader], reader in late), reader)
                 neighbours[sibling].append(reader)
                 neighbours[reader].append(sibling)
     while neighbours:
