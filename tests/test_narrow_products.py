@@ -53,6 +53,12 @@ def test_16_bit_weights_round_no_activation(dtype, isa):
     assert_same(found, run(ops.matmul, a, weight.T.astype(np.float32), isa=isa))
 
 
+def test_every_float16_weight_widens_exactly(isa):
+    weight = np.arange(1 << 16, dtype=np.uint16).view(np.float16)[None]
+    found = run(lambda x: x @ weight, np.ones((1, 1), np.float32), isa=isa)
+    np.testing.assert_array_equal(found, weight.astype(np.float32))
+
+
 @pytest.mark.parametrize("dtype", ["float32", BFLOAT16], ids=str)
 def test_an_odd_depth_reads_nothing_of_the_next_row(dtype, isa):
     a, b = integers(7, 2, 3, 10).astype(dtype), integers(7, 9, 20).astype(BFLOAT16)

@@ -13,17 +13,21 @@ DEFINE_LANE_ARITHMETIC(float32)
   static const product_method T##_method = {                                              \
       product_##T, group, run, A_RUN_BYTES(4, group, parts, run, is_quantized), quantize};
 
-#if defined(load_float16)
 INLINE bits widen_float16(const char *from, int part) {
-  return (void)part, (bits)load_float16(from);
+  (void)part;
+#if defined(load_float16)
+  return (bits)load_float16(from);
+#else
+  const bits word = (bits)load_bfloat16(from), rest = (word & INT32_MAX) >> 3,
+             bias = (bits){0} + (112 << 23);
+  const bits normal = rest + bias + (bias & (rest >= 31 << 23));
+  const bits denormal = (bits)((float32v)(rest + (113 << 23)) - 0x1p-14f);
+  return SELECT(rest < 1 << 23, denormal, normal) | (word & INT32_MIN);
+#endif
 }
 
 DEFINE_METHOD(float16, 1, 1, SUM_RUN, VECTOR_BYTES / 2, widen_float16, add_float32_product, false,
               NULL)
-#define FLOAT16_METHOD &float16_method
-#else
-#define FLOAT16_METHOD NULL
-#endif
 
 INLINE bits widen_bfloat16(const char *from, int part) {
   const uint32v pairs = (uint32v)load(from);
@@ -90,7 +94,7 @@ DEFINE_METHOD(int16_pairs, 4, 2, 4 * SUM_RUN, VECTOR_BYTES, widen_bytes, add_int
               quantize_to_int16)
 
 #define DEFINE_NARROW(isa, pairs, quantized) \
-  const narrow_products narrow_##isa = {FLOAT16_METHOD, &bfloat16_method, pairs, quantized};
+  const narrow_products narrow_##isa = {&float16_method, &bfloat16_method, pairs, quantized};
 #define DEFINE_EXPANDED_NARROW(isa) DEFINE_NARROW(isa, NULL, &int16_pairs_method)
 
 DEFINE_EXPANDED_NARROW(OG_ISA)
