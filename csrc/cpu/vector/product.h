@@ -83,6 +83,9 @@ INLINE void add_terms(const term_format *format, int rows, int vectors, const pr
       UNROLLED(line, (PANEL_BYTES + 127) / 128)
         __builtin_prefetch(at->ahead.data + 64 * line, 0, 2);
       at->ahead.data += ahead_step;
+    } else if (format->group > 1 && PANEL_BYTES <= 64) {
+      /* Narrow panels of narrow weights end before the hardware has learned to follow them. */
+      UNROLLED(panel, vectors / PANEL_VECTORS) __builtin_prefetch(at->b + panel * b_panel + 1024);
     }
   }
   if (format->group == 1) return;
