@@ -232,6 +232,10 @@ og_status launch_matmul(const og_kernel *kernel, void *binding, og_stream *strea
     const int64_t parts = divide_up(nest_rows(&self->loops), self->staged_rows);
     run_tasks(stage_a, &job, nest_planes(&self->loops) * parts, self->staging_threads);
   }
-  run_tasks(run_matmul_task, &job, self->tasks, self->threads);
+  streamed_input weights = {0};
+  if (self->streams_b)
+    weights = (streamed_input){job.pointers[B], self->block_columns * self->depth * self->b_size,
+                               self->tasks};
+  run_streaming_tasks(run_matmul_task, &job, self->tasks, self->threads, weights);
   return OG_OK;
 }

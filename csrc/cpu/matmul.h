@@ -25,6 +25,7 @@ typedef struct {
   bool has_bias, is_packed, is_tall, writes_in_place;
   bool stages_a;    /* loads all of it before the product, and not each band for each block */
   int last_operand; /* of the product: b, its scales or the bias */
+  bool streams_b;   /* packed, and read once for a single strip of rows */
   bool keeps_sums;  /* of a whole block, and not just of one band */
   int threads, staging_threads;
   int64_t size, a_size, b_size; /* bytes of a sum, and of an element of a and of b */

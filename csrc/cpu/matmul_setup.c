@@ -129,6 +129,7 @@ static void choose_blocks(matmul_kernel *self, const og_device *device) {
   if (self->is_tall) choose_tall_blocks(self, device->isa);
   else choose_small_blocks(self);
   self->threads = (int)smaller(self->threads, self->tasks);
+  self->streams_b = self->is_packed && nest_planes(&self->loops) * rows <= STRIP_ROWS;
 }
 
 static void reserve_scratch(matmul_kernel *self) {

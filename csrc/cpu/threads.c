@@ -25,6 +25,7 @@ typedef struct {
   /* Each thread starts on its own range, so the same data meets the same cache on every run. */
   _Alignas(CACHE_LINE) _Atomic int64_t next_task;
   int64_t end_task;
+  _Alignas(CACHE_LINE) read_ahead ahead; /* only its own thread uses it */
 } worker;
 
 static struct {
@@ -33,6 +34,7 @@ static struct {
   _Alignas(CACHE_LINE) task_function function;
   const void *job;
   int threads;
+  streamed_input upcoming;
   worker workers[MAX_THREADS];
 } pool;
 
@@ -42,6 +44,10 @@ static inline void relax(void) {
 #elif defined(__aarch64__)
   __asm__ volatile("yield");
 #endif
+}
+
+static void pass_time(worker *self) {
+  if (!fetch_some(&self->ahead)) relax();
 }
 
 static int64_t nanoseconds(void) {
@@ -58,12 +64,14 @@ static void drain_tasks(int thread) {
            owner->end_task)
       pool.function(pool.job, task, thread);
   }
+  if (pool.upcoming.data)
+    pool.workers[thread].ahead = share_of(pool.upcoming, thread, pool.threads);
 }
 
 static void await_offer(worker *self) {
   const int64_t deadline = nanoseconds() + SPIN_NANOSECONDS;
   do {
-    for (int spin = 0; spin < SPINS_PER_CHECK; spin++, relax())
+    for (int spin = 0; spin < SPINS_PER_CHECK; spin++, pass_time(self))
       if (atomic_load_explicit(&self->phase, memory_order_relaxed) == OFFERED) return;
   } while (nanoseconds() < deadline);
   pthread_mutex_lock(&self->lock);
@@ -125,11 +133,12 @@ static void offer(worker *other) {
 static void collect(worker *other) {
   if (atomic_compare_exchange_strong(&other->phase, &(int){OFFERED}, IDLE)) return;
   for (int spin = 1; atomic_load_explicit(&other->phase, memory_order_acquire) != IDLE; spin++)
-    if (spin % 1024) relax();
+    if (spin % 1024) pass_time(pool.workers);
     else sched_yield(); /* it may be waiting for this very core */
 }
 
-void run_tasks(task_function function, const void *job, int64_t count, int threads) {
+void run_streaming_tasks(task_function function, const void *job, int64_t count, int threads,
+                         streamed_input input) {
   threads = (int)smaller(threads, count);
   if (threads < 2 || atomic_exchange_explicit(&pool.in_use, true, memory_order_acquire)) {
     for (int64_t task = 0; task < count; task++) function(job, task, 0);
@@ -138,6 +147,7 @@ void run_tasks(task_function function, const void *job, int64_t count, int threa
   pool.threads = threads = start_workers(threads);
   pool.function = function;
   pool.job = job;
+  pool.upcoming = input.data ? predict_after(input) : input;
   for (int i = 0; i < threads; i++) {
     atomic_store_explicit(&pool.workers[i].next_task, count * i / threads, memory_order_relaxed);
     pool.workers[i].end_task = count * (i + 1) / threads;
@@ -146,4 +156,8 @@ void run_tasks(task_function function, const void *job, int64_t count, int threa
   drain_tasks(0);
   for (int i = 1; i < threads; i++) collect(&pool.workers[i]);
   atomic_store_explicit(&pool.in_use, false, memory_order_release);
+}
+
+void run_tasks(task_function function, const void *job, int64_t count, int threads) {
+  run_streaming_tasks(function, job, count, threads, (streamed_input){0});
 }

@@ -4,6 +4,8 @@
 
 #include <stdint.h>
 
+#include "read_ahead.h"
+
 enum { MAX_THREADS = 256 };
 
 /* `thread` is below the count given to run_tasks, and selects that thread's scratch memory. */
@@ -12,5 +14,9 @@ typedef void (*task_function)(const void *job, int64_t task, int thread);
 /* Run tasks [0, count) on up to `threads` threads, the caller's among them. If the pool is in use
  * the caller runs them all. */
 void run_tasks(task_function function, const void *job, int64_t count, int threads);
+
+/* The same, for a job that is bound by reading `input`. */
+void run_streaming_tasks(task_function function, const void *job, int64_t count, int threads,
+                         streamed_input input);
 
 #endif
