@@ -6,33 +6,34 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "backlog.h"
 #include "filling.h"
 #include "ring.h"
 
-enum { BYTES_PER_EVENT = 512, SPARE_BYTES = 1 << 20, PATIENCE_MS = 100 };
+enum { BYTES_PER_EVENT = 512, MOST_TEXT_BYTES = 1 << 21, HUGE_PAGE = 2 << 20, PATIENCE_MS = 100 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t has_work, has_written;
 static int32_t current_session, sessions;
+static backlog deferred;
 static _Thread_local int64_t thread_id;
 
 static struct {
   ring ring;
   int64_t taken, written; /* bytes of the ring, ever */
+  int64_t promised;       /* to the deferred texts */
   int64_t waiting, most_events, flush_ms;
   bool is_urgent, is_stalled;
   og_log_counts counts;
   sink sink;
   pthread_t writer;
-  char prefix[MOST_PREFIX_BYTES];
   filling filling;
-  char *scratch;
-  size_t scratch_bytes;
 } state;
 
 static int64_t now_ns(void) {
@@ -51,7 +52,28 @@ static void wake_writer(void) {
   state.is_urgent = true;
 }
 
+static stamp stamp_now(void) {
+  if (!thread_id) thread_id = syscall(SYS_gettid);
+  return (stamp){now_ns(), thread_id};
+}
+
+static void append(const og_text *parts, int32_t count, stamp stamp, const int64_t *values) {
+  state.filling.timestamp_ns = stamp.timestamp_ns;
+  state.filling.thread_id = stamp.thread_id;
+  state.filling.values = values;
+  char *start = ring_room(&state.ring, state.taken), *end = start;
+  for (int32_t i = 0; i < count; i++) end = fill(end, &parts[i], &state.filling);
+  ring_wrap(&state.ring, end);
+  state.taken += end - start;
+}
+
+static void fill_deferred(void) {
+  backlog_empty(&deferred, append);
+  state.promised = 0;
+}
+
 static void write_waiting(void) {
+  fill_deferred();
   int64_t end = state.taken, lines = state.waiting;
   pthread_mutex_unlock(&lock);
   int64_t lost = ring_write(&state.ring, state.written, end, &state.sink);
@@ -93,6 +115,7 @@ static void close_in_child(void) {
   current_session = 0;
   thread_id = state.waiting = 0;
   state.written = state.taken;
+  backlog_empty(&deferred, NULL);
   make_conditions();
   give_lock();
 }
@@ -106,19 +129,20 @@ int og_log_open(int file, const char *prefix, int64_t most_events, int64_t flush
                 int is_mid_line) {
   struct stat facts;
   if (fstat(file, &facts)) return errno;
-  ring ring = {.capacity = most_events * BYTES_PER_EVENT + SPARE_BYTES};
-  if (!(ring.bytes = malloc((size_t)ring.capacity))) return ENOMEM;
+  ring ring = {.capacity = most_events * BYTES_PER_EVENT + MOST_TEXT_BYTES};
+  if (posix_memalign((void **)&ring.bytes, HUGE_PAGE, (size_t)(ring.capacity + MOST_TEXT_BYTES)))
+    return ENOMEM;
+  madvise(ring.bytes, (size_t)ring.capacity, MADV_HUGEPAGE);
   take_lock();
   free(state.ring.bytes);
-  free(state.scratch);
   state = (__typeof__(state)){
       .ring = ring,
       .most_events = most_events,
       .flush_ms = flush_ms,
       .sink = {file, S_ISREG(facts.st_mode), is_mid_line},
-      .filling = {.prefix = state.prefix, .process_id = getpid()},
+      .filling = {.process_id = getpid()},
   };
-  snprintf(state.prefix, sizeof state.prefix, "%s", prefix);
+  snprintf(state.filling.prefix, sizeof state.filling.prefix, "%s", prefix);
   sigset_t all, previous; /* so that a closed pipe or a size limit is only a failed write */
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &previous);
@@ -131,15 +155,17 @@ int og_log_open(int file, const char *prefix, int64_t most_events, int64_t flush
 
 int32_t og_log_session(void) { return __atomic_load_n(&current_session, __ATOMIC_ACQUIRE); }
 
+static int64_t waiting_bytes(void) { return state.taken + state.promised - state.written; }
+
 static bool has_room(int64_t lines, size_t bytes) {
   if (state.waiting && state.waiting + lines > state.most_events) return false;
-  return state.taken - state.written + (int64_t)bytes <= state.ring.capacity;
+  return waiting_bytes() + (int64_t)bytes <= state.ring.capacity;
 }
 
 /* A writer that has once kept a caller waiting too long delays nobody until it has moved on. */
 static bool wait_for_room(int32_t session, int64_t lines, size_t bytes) {
   while (session == current_session && !has_room(lines, bytes)) {
-    if (state.is_stalled || !state.waiting) return false;
+    if (state.is_stalled) return false;
     struct timespec due = after_ms(PATIENCE_MS);
     wake_writer();
     if (pthread_cond_timedwait(&has_written, &lock, &due)) state.is_stalled = true;
@@ -147,23 +173,19 @@ static bool wait_for_room(int32_t session, int64_t lines, size_t bytes) {
   return true;
 }
 
-static bool append(const og_text *parts, int32_t count, const int64_t *values, size_t bytes) {
-  if (bytes > state.scratch_bytes) {
-    free(state.scratch);
-    state.scratch_bytes = (state.scratch = malloc(bytes)) ? bytes : 0;
-    if (!state.scratch) return false;
+/* Count the lines as waiting, or else as dropped. */
+static bool admit(int32_t session, int64_t lines, size_t bytes) {
+  bool fits = bytes <= MOST_TEXT_BYTES && wait_for_room(session, lines, bytes);
+  if (session != current_session) return false;
+  if (!fits) {
+    fill_deferred();
+    state.counts.dropped += lines;
+    state.filling.correlation_id += lines; /* the gap shows a reader where */
+    return false;
   }
-  if (!thread_id) thread_id = syscall(SYS_gettid);
-  state.filling.timestamp_ns = now_ns();
-  state.filling.thread_id = thread_id;
-  state.filling.values = values;
-  char *end = state.scratch;
-  for (int32_t i = 0; i < count; i++) {
-    end = fill(end, &parts[i], &state.filling);
-    state.waiting += parts[i].lines;
-  }
-  ring_put(&state.ring, state.taken, state.scratch, end - state.scratch);
-  state.taken += end - state.scratch;
+  state.waiting += lines;
+  if (2 * state.waiting >= state.most_events || 2 * waiting_bytes() >= state.ring.capacity)
+    wake_writer();
   return true;
 }
 
@@ -172,21 +194,39 @@ void og_log_write(int32_t session, const og_text *parts, int32_t count, const in
   size_t bytes = 0;
   for (int32_t i = 0; i < count; i++)
     lines += parts[i].lines, bytes += most_filled_bytes(&parts[i]);
-  if (!session || !lines) return;
   take_lock();
-  bool fits = wait_for_room(session, lines, bytes);
-  if (session == current_session) {
-    if (!fits || !append(parts, count, values, bytes)) {
-      state.counts.dropped += lines;
-      state.filling.correlation_id += lines; /* the gap shows a reader where */
-    }
-    if (2 * state.waiting >= state.most_events) wake_writer();
+  if (session && admit(session, lines, bytes)) {
+    fill_deferred();
+    append(parts, count, stamp_now(), values);
   }
+  give_lock();
+}
+
+void og_log_defer(int32_t session, const og_text *text, og_values *values, int32_t changed) {
+  if (!text->lines) return;
+  size_t bytes = most_filled_bytes(text);
+  take_lock();
+  if (admit(session, text->lines, bytes)) {
+    stamp now = stamp_now();
+    if (backlog_add(&deferred, text, now, values, changed)) {
+      state.promised += (int64_t)bytes;
+    } else {
+      fill_deferred();
+      append(text, 1, now, values->items);
+    }
+  }
+  give_lock();
+}
+
+void og_log_fill(void) {
+  take_lock();
+  fill_deferred();
   give_lock();
 }
 
 og_log_counts og_log_flush(void) {
   take_lock();
+  fill_deferred();
   for (int64_t end = state.taken, session = sessions; state.written < end && session == sessions;) {
     wake_writer();
     pthread_cond_wait(&has_written, &lock);
@@ -205,7 +245,9 @@ og_log_counts og_log_close(og_text closing) {
   take_lock();
   og_log_counts counts = state.counts;
   int64_t values[] = {counts.logged, counts.dropped};
-  if (append(&closing, 1, values, most_filled_bytes(&closing))) write_waiting();
+  append(&closing, 1, stamp_now(), values);
+  state.waiting = closing.lines;
+  write_waiting();
   state.counts = counts;
   give_lock();
   return counts;
@@ -213,7 +255,9 @@ og_log_counts og_log_close(og_text closing) {
 
 int64_t og_log_history(char *to, int64_t most_bytes) {
   take_lock();
-  int64_t size = state.taken < state.ring.capacity ? state.taken : state.ring.capacity;
+  fill_deferred();
+  int64_t intact = state.ring.capacity - SPELLING_BYTES; /* `fill` may spoil the oldest bytes */
+  int64_t size = state.taken && state.taken > intact ? intact : state.taken;
   if (size > most_bytes) size = most_bytes;
   if (to && size) ring_get(&state.ring, state.taken - size, to, size);
   give_lock();

@@ -21,6 +21,13 @@ typedef struct {
   int64_t lines;
 } og_text;
 
+/* The values of one run. Whoever changes more than the first few must clear `copied_in`. */
+typedef struct {
+  int64_t *items;
+  int32_t count, copied_at;
+  int64_t copied_in;
+} og_values;
+
 typedef struct {
   int64_t logged, dropped;
 } og_log_counts;
@@ -38,6 +45,11 @@ int32_t og_log_session(void);
 /* Add the joined `parts`, unless `session` has ended. If the buffer is full they are dropped, once
  * the writer has been given a moment to catch up. */
 void og_log_write(int32_t session, const og_text *parts, int32_t count, const int64_t *values);
+
+/* og_log_write of a text that stays alive until the next og_log_fill, at little more than the cost
+ * of a timestamp. Only the first `changed` values may differ from those of the last call. */
+void og_log_defer(int32_t session, const og_text *text, og_values *values, int32_t changed);
+void og_log_fill(void);
 
 /* Return once everything added so far has been written or dropped. */
 og_log_counts og_log_flush(void);

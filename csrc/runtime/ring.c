@@ -13,11 +13,11 @@ static void split(const ring *ring, int64_t at, int64_t size, struct iovec halve
   halves[1] = (struct iovec){ring->bytes, (size_t)size - halves[0].iov_len};
 }
 
-void ring_put(ring *ring, int64_t at, const char *from, int64_t size) {
-  struct iovec halves[2];
-  split(ring, at, size, halves);
-  memcpy(halves[0].iov_base, from, halves[0].iov_len);
-  memcpy(halves[1].iov_base, from + halves[0].iov_len, halves[1].iov_len);
+char *ring_room(const ring *ring, int64_t at) { return ring->bytes + at % ring->capacity; }
+
+void ring_wrap(ring *ring, const char *end) {
+  const char *limit = ring->bytes + ring->capacity;
+  if (end > limit) memcpy(ring->bytes, limit, (size_t)(end - limit));
 }
 
 void ring_get(const ring *ring, int64_t at, char *to, int64_t size) {

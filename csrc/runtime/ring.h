@@ -16,7 +16,11 @@ typedef struct {
   bool is_mid_line; /* after a cut-off line, which must not swallow the next */
 } sink;
 
-void ring_put(ring *ring, int64_t at, const char *from, int64_t size);
+/* Text is put in one piece at `ring_room`, and may run past the capacity, for which the ring has
+ * spare bytes. `ring_wrap` then moves that part to the start. */
+char *ring_room(const ring *ring, int64_t at);
+void ring_wrap(ring *ring, const char *end);
+
 void ring_get(const ring *ring, int64_t at, char *to, int64_t size);
 
 /* Write the lines in [begin, end). Returns how many of them an error has cost. */

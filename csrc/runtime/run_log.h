@@ -44,16 +44,16 @@ typedef struct {
   const og_slot_texts *slots;
   const og_tensor_texts *tensors;
   int32_t slot_count, tensor_count;
-  int32_t device;               /* its number, for og_tensor_id_at */
-  og_text begin, begin_closing; /* a stack may go between them */
+  int32_t device; /* its number, for og_tensor_id_at */
+  og_text begin, begin_before_stack;
   og_text succeeded, failed, replay, order, synchronize, memory_change;
 } og_plan_texts;
 
 /* One execution's. */
 typedef struct {
   const og_plan_texts *texts;
-  int64_t *values;
-  og_text stack;
+  og_values values;
+  og_text stack;   /* ends the first line, or is empty */
   int32_t session; /* that the rest was set for */
   int32_t watches_memory, flushes_each_run;
   int32_t begun, ended; /* steps of the run in progress */

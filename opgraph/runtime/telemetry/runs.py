@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from opgraph.compiler.placement import Buffer, Place
+from opgraph.runtime import abi
 from opgraph.runtime._native import ffi, lib
 from opgraph.runtime.telemetry import lines
 from opgraph.runtime.telemetry.reports import ON_EVENT, ON_STREAM, REPORTED, node_of
@@ -36,9 +37,9 @@ class RunLog:
     def set_up(self, native: Any, session: Session) -> None:
         """Before the first run of each log, and before every run that needs its stack."""
         options = session.options
-        stack = lines.user_stack() if options.stack_trace else None
-        self._stack = lines.Text(lines.members({"stack": stack}))
-        native.texts, native.values = self._texts.native, self._values
+        stack = lines.line_end({"stack": lines.user_stack()}, {}) if options.stack_trace else b""
+        self._stack = lines.Text(stack)
+        native.texts, native.values = self._texts.native, (self._values, len(self._values))
         native.stack, native.session = self._stack.value, session.number
         # The host's free memory moves all the time, and for other reasons.
         native.watches_memory = options.watch_memory and not self._plan.program.device.host_memory
@@ -96,6 +97,7 @@ class PlanTexts:
         whole_run = {name: self._text(text) for name, text in self._whole_run(plan).items()}
         fields = {**self._arrays, **sizes, **whole_run, "device": self._device.number}
         self.native = ffi.new("og_plan_texts *", fields)
+        abi.on_collect(self, _fill_deferred, self.native, self._arrays, self._kept)
 
     def _text(self, *parts: bytes) -> tuple[Any, ...]:
         self._kept.append(lines.Text(*parts))
@@ -171,8 +173,8 @@ class PlanTexts:
             "free_bytes": lines.number(lib.OG_VALUE_FREE_BYTES),
         }
         return {
-            "begin": lines.line_start("run_begin", named, sizes),
-            "begin_closing": lines.line_end({}, {}),
+            "begin": self._line("run_begin", named, metadata=sizes),
+            "begin_before_stack": lines.line_start("run_begin", named, sizes),
             "succeeded": self._line("run_end", named, metadata={"status": "ok"}),
             "failed": self._line("run_end", named, metadata={"status": "failed"}),
             "replay": self._line("graph_replay", named),
@@ -181,6 +183,10 @@ class PlanTexts:
             "synchronize": self._line("stream_sync", {**ON_STREAM, **_RUN}),
             "memory_change": lines.line_start("device_memory", {"stream_id": 0}, change),
         }
+
+
+def _fill_deferred(*texts_kept_alive: object) -> None:
+    lib.og_log_fill()
 
 
 def _address_value(slot: int) -> int:
