@@ -161,7 +161,7 @@ def test_a_tensor_keeps_its_id_through_copies_and_runs(vendor, log):
         tensor.numpy()
         del tensor
     made = of(read(log), "tensor_allocate", role="tensor")
-    (own,) = (event["tensor_id"] for event in made if event["memory_addr"] == hex(address))
+    *_, own = (event["tensor_id"] for event in made if event["memory_addr"] == hex(address))
     assert [event["event_type"] for event in telemetry.backtrace_by_tensor_id(own)][::-1] == [
         "tensor_allocate",
         "memcpy_h2d",

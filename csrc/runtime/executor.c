@@ -125,10 +125,10 @@ static og_status launch_logged(og_execution *execution, int32_t index, bool is_c
   return status;
 }
 
-static int run_step(og_execution *execution, int32_t index) {
+static inline int run_step(og_execution *execution, int32_t index, bool is_logged) {
   if (__atomic_load_n(execution->cancel, __ATOMIC_RELAXED)) return OG_CANCELLED;
-  og_status launched = execution->is_logging ? launch_logged(execution, index, false)
-                                             : bind_and_launch(execution, index);
+  og_status launched =
+      is_logged ? launch_logged(execution, index, false) : bind_and_launch(execution, index);
   execution->launched = index + 1;
   execution->warmed_stream = execution->stream->native;
   if (launched) {
@@ -137,8 +137,21 @@ static int run_step(og_execution *execution, int32_t index) {
   }
   int status = execution->hook || execution->waits_each_step ? wait_for_steps(execution) : OG_OK;
   if (execution->hook && !status) execution->hook(execution->hook_argument, index);
-  if (execution->is_logging) og_log_step_end(execution, index);
+  if (is_logged) og_log_step_end(execution, index);
   return status;
+}
+
+static inline int run_steps(og_execution *execution, int32_t begin, int32_t end, bool is_logged) {
+  int status = OG_OK;
+  for (int32_t index = begin; index < end && status == OG_OK; index++)
+    if ((status = run_step(execution, index, is_logged))) execution->failed_step = index;
+  return status;
+}
+
+/* Flattened into two loops, of which one has nothing of the log in it. */
+__attribute__((flatten)) static int run_range(og_execution *execution, int32_t begin, int32_t end) {
+  return execution->is_logging ? run_steps(execution, begin, end, true)
+                               : run_steps(execution, begin, end, false);
 }
 
 /* Nothing runs here, so after any failure the plain launches can start afresh. */
@@ -178,8 +191,7 @@ static int queue(og_execution *execution, int32_t begin, int32_t end) {
     status = noted(execution, execution->backend->replay(execution->device, execution->captured,
                                                          execution->stream));
   } else {
-    for (int32_t index = begin; index < end && status == OG_OK; index++)
-      if ((status = run_step(execution, index))) execution->failed_step = index;
+    status = run_range(execution, begin, end);
   }
   if (status || end < execution->step_count) return status;
   return noted(execution, staging_download(execution));

@@ -16,7 +16,7 @@
 #include "filling.h"
 #include "ring.h"
 
-enum { BYTES_PER_EVENT = 1024, MOST_TEXT_BYTES = 1 << 21, HUGE_PAGE = 2 << 20, PATIENCE_MS = 100 };
+enum { BYTES_PER_EVENT = 512, MOST_TEXT_BYTES = 1 << 21, HUGE_PAGE = 2 << 20, PATIENCE_MS = 1000 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t has_work, has_written;

@@ -80,8 +80,11 @@ void og_log_run_end(og_execution *execution, int has_succeeded) {
 
 void og_log_step_begin(og_execution *execution, int32_t step) {
   if (!execution->is_logging) return;
-  put(&execution->log, &execution->log.texts->steps[step].before);
-  execution->log.begun = step + 1;
+  og_run_log *log = &execution->log;
+  const og_step_texts *texts = &log->texts->steps[step];
+  put(log, log->described_in == log->session ? &texts->before : &texts->first_before);
+  log->begun = step + 1;
+  if (log->begun == execution->step_count) log->described_in = log->session;
 }
 
 void og_log_step_end(og_execution *execution, int32_t step) {

@@ -24,6 +24,7 @@ enum { OG_ACTIVITY_KINDS = 7, OG_PLUGIN_MEMORY = -1 /* as a device's number */ }
 
 typedef struct {
   og_text before, after; /* its tensors' allocations and its launch; the frees */
+  og_text first_before;  /* with more about the step */
   og_text reported_launch;
   og_text blame; /* ends the line of something that a plugin did in it */
 } og_step_texts;
@@ -56,6 +57,7 @@ typedef struct {
   og_text stack;   /* ends the first line, or is empty */
   int32_t session; /* that the rest was set for */
   int32_t watches_memory, flushes_each_run;
+  int32_t described_in; /* the session that has had `first_before` of every step */
   int32_t begun, ended; /* steps of the run in progress */
   uint64_t free_bytes;
 } og_run_log;

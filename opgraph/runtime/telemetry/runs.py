@@ -143,9 +143,11 @@ class PlanTexts:
             "host": launch.choice is None or None,
         }
         fields = {**_IN_RUN, **operands, **node, "metadata": {**metadata, **more}}
+        brief = {**metadata, **more, "nodes": None}  # they can be most of the line
         return (
-            self._text(*allocations, self._line("kernel_launch", fields)),
+            self._text(*allocations, self._line("kernel_launch", fields, metadata=brief)),
             self._text(*frees),
+            self._text(*allocations, self._line("kernel_launch", fields)),
             self._text(lines.line_start("kernel_launch", ON_STREAM | operands, REPORTED | more)),
             self._text(lines.line_end(metadata, {**lines.place(self._device), **_RUN, **node})),
         )
