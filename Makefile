@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# ONNX Runtime, which the tests compare with, has no build for a later Python than this one.
+PYTHON ?= $(or $(shell command -v python$(file <.python-version)),python3)
 VENV := .venv
 BUILD_INPUTS := setup.py pyproject.toml $(shell find csrc/include csrc/runtime csrc/cpu -type f)
 # cuBLAS is large, and only the test that compiles the CUDA backend needs it.
@@ -42,7 +43,6 @@ bench: $(VENV)/built $(VENV)/extra-bench
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/python -m pip install --quiet 'pip>=25.1'
 
 $(VENV)/built: $(BUILD_INPUTS) | $(VENV)/pyvenv.cfg
 	$(VENV)/bin/python -m pip install --quiet --editable .

@@ -29,7 +29,7 @@ static bool attach_group(og_execution *execution, PyObject *group, int32_t first
     if (Py_TYPE(item) != array_type) return false;
     PyArrayObject *array = (PyArrayObject *)item;
     if (PyArray_TYPE(array) != specs[i].numpy_type || PyArray_NDIM(array) != specs[i].rank ||
-        !PyArray_CHKFLAGS(array, flags) || !PyArray_ISNOTSWAPPED(array))
+        !PyArray_CHKFLAGS(array, flags) || !PyArray_ISNBO(PyArray_DESCR(array)->byteorder))
       return false;
     for (int32_t axis = 0; axis < specs[i].rank; axis++)
       if (PyArray_DIM(array, axis) != specs[i].shape[axis]) return false;

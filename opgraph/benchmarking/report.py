@@ -7,7 +7,7 @@ import platform
 from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import attrs
 
@@ -20,7 +20,7 @@ from opgraph.ir.precision import DEFAULT
 from opgraph.runtime.backend import library_path
 from opgraph.runtime.settings import open_with_settings
 
-Result: TypeAlias = dict[str, Any]
+type Result = dict[str, Any]
 
 
 def describe_device(request: Request) -> dict[str, Any]:

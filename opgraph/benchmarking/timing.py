@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from time import perf_counter
-from typing import TypeVar
 
 import numpy as np
 
-Result = TypeVar("Result")
 
-
-def timed(action: Callable[[], Result]) -> tuple[Result, float]:
+def timed[Result](action: Callable[[], Result]) -> tuple[Result, float]:
     start = perf_counter()
     result = action()
     return result, (perf_counter() - start) * 1e3

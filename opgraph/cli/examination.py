@@ -11,7 +11,7 @@ import sys
 import textwrap
 from collections.abc import Iterator
 from importlib.metadata import entry_points
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +33,7 @@ GROUP_TITLES = {
     "enter": "enter and leave",
 }
 
-Fact: TypeAlias = tuple[str, str]
+type Fact = tuple[str, str]
 
 
 def examine(name: str) -> Iterator[Fact]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import attrs
 import numpy as np
@@ -24,7 +24,6 @@ from opgraph.ops.symbolic import is_symbolic
 
 Converter = Callable[..., Any]
 
-_Function = TypeVar("_Function", bound=Converter)
 # What a converter raises when a file's attributes or inputs make no sense for its operator.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
@@ -32,8 +31,8 @@ _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueErro
 class ConverterTable(dict[str, Converter]):
     """By operator. A converter takes a FileNode, the inputs, then the attributes by name."""
 
-    def converts(self, *op_types: str) -> Callable[[_Function], _Function]:
-        def sign(converter: _Function) -> _Function:
+    def converts[Function: Converter](self, *op_types: str) -> Callable[[Function], Function]:
+        def sign(converter: Function) -> Function:
             self.update(dict.fromkeys(op_types, converter))
             return converter
 

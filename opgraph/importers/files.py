@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -33,8 +33,6 @@ OTHER_FORMATS = {
     rb"[\t\n\r\x20-\xff]+\Z": "text",
     rb"\x08\x01\x12[\x80-\xff]*.\n": "a TensorFlow SavedModel",
 }
-
-Proto = TypeVar("Proto", bound="Message")
 
 
 @contextmanager
@@ -69,7 +67,7 @@ def refuse_formats(data: memoryview, expected: str, formats: Mapping[bytes, str]
             raise ValueError(f"expected {expected}, found {description}")
 
 
-def parse(data: memoryview, kind: type[Proto], what: str) -> Proto:
+def parse[Proto: Message](data: memoryview, kind: type[Proto], what: str) -> Proto:
     from google.protobuf.message import DecodeError  # reading weights needs no protobuf
 
     if len(data) > MOST_PROTOBUF_BYTES:

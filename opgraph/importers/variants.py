@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import attrs
 import numpy as np
@@ -32,8 +32,6 @@ from opgraph.runtime.tensor import Tensor
 
 MOST_HOST_ELEMENTS = 64
 _CACHED_VARIANTS = 16
-
-Result = TypeVar("Result")
 
 
 @attrs.frozen
@@ -233,7 +231,7 @@ class _Needs:
     def values_in(self, feeds: Arrays) -> tuple[tuple[str, tuple[int, ...], bytes], ...]:
         return tuple(self._source.host_value(name, feeds) for name in self._values)
 
-    def satisfy(
+    def satisfy[Result](
         self,
         feeds: Arrays,
         make: Callable[[Assumptions], Result],
@@ -292,7 +290,7 @@ class VariantProgram(Program):
         self._variants.cache_clear()
         return self._general.trim() if self._general else self.memory.trim()
 
-    def _dispatch(self, feeds: Arrays, action: Callable[[Program], Result]) -> Result:
+    def _dispatch[Result](self, feeds: Arrays, action: Callable[[Program], Result]) -> Result:
         if self._general:
             try:
                 return action(self._general)

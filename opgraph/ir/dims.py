@@ -10,7 +10,7 @@ from __future__ import annotations
 import hashlib
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import attrs
 
@@ -31,8 +31,8 @@ class _Factor:
     symbols: frozenset[str] = attrs.field(default=frozenset(), eq=False, order=False)
 
 
-_Monomial: TypeAlias = tuple[_Factor, ...]
-_Terms: TypeAlias = dict[_Monomial, int]
+type _Monomial = tuple[_Factor, ...]
+type _Terms = dict[_Monomial, int]
 
 
 def _arithmetic(function: Callable[[Dim, Dim], Dim]) -> Callable[[SymbolicDim, Dim], Dim]:
@@ -96,9 +96,9 @@ class SymbolicDim:
         return self * -1
 
 
-Dim: TypeAlias = int | SymbolicDim
-Shape: TypeAlias = tuple[Dim, ...]
-DimLike: TypeAlias = Dim | str
+type Dim = int | SymbolicDim
+type Shape = tuple[Dim, ...]
+type DimLike = Dim | str
 
 
 def symbol(name: str) -> SymbolicDim:

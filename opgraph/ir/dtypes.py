@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
 from opgraph.errors import DTypeError, OutOfMemoryError
 
-Array: TypeAlias = np.ndarray[tuple[Any, ...], np.dtype[Any]]
-DType: TypeAlias = np.dtype[Any]
-DTypeLike: TypeAlias = DType | str | type
-Kind: TypeAlias = Literal["bool", "integer", "float"]
+type Array = np.ndarray[tuple[Any, ...], np.dtype[Any]]
+type DType = np.dtype[Any]
+type DTypeLike = DType | str | type
+type Kind = Literal["bool", "integer", "float"]
 
 KINDS: dict[str, Kind] = {
     "bool": "bool",

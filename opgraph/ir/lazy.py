@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -76,7 +76,7 @@ class LazyArray(NDArrayOperatorsMixin):
         return f"<{self.label}: {TensorDesc(self.shape, self.dtype)}>"
 
 
-Constant: TypeAlias = Array | LazyArray
+type Constant = Array | LazyArray
 
 
 def as_lazy(constant: Constant, label: str) -> LazyArray:

@@ -7,7 +7,7 @@ import math
 import numbers
 import operator
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal, TypeVar, get_args
+from typing import Any, ClassVar, Literal, get_args
 
 import attrs
 
@@ -29,7 +29,6 @@ from opgraph.ops.value import Value
 from opgraph.ops.views import swapaxes
 
 Extra = Literal["mask", "bias", "position", "lengths", "block_table"]
-Item = TypeVar("Item")
 
 _FAR = 2**50  # beyond any key, and far from overflow
 
@@ -58,7 +57,7 @@ class Attention(Operation):
     def input_count(self) -> range:
         return range(3 + len(self.extras), 4 + len(self.extras))
 
-    def named(self, extras: Sequence[Item]) -> dict[Extra, Item]:
+    def named[Item](self, extras: Sequence[Item]) -> dict[Extra, Item]:
         return dict(zip(self.extras, extras, strict=True))
 
     def constant_dtype(self, position: int, value: Any, peers: Sequence[DType | None]) -> DType:

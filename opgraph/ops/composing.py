@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Concatenate, ParamSpec
+from typing import Concatenate
 
 from opgraph.errors import ArgumentError, GraphError
 from opgraph.ir import dtypes
 from opgraph.ir.origin import blame_call
 from opgraph.ops.value import Value
 
-Parameters = ParamSpec("Parameters")
-Function = Callable[Concatenate[Value, Parameters], Value]
+type Function[**Parameters] = Callable[Concatenate[Value, Parameters], Value]
 
 
 def require_tensor(x: object) -> Value:
@@ -31,7 +30,7 @@ def widened(x: Value) -> Value:
     return x.astype(dtypes.accumulator_of(x.dtype))
 
 
-def rounded_once(function: Function[Parameters]) -> Function[Parameters]:
+def rounded_once[**Parameters](function: Function[Parameters]) -> Function[Parameters]:
     """Compute in at least 32 bits, and round the result to the first argument's dtype."""
 
     @functools.wraps(function)

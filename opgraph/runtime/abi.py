@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from opgraph.ir import dtypes
 from opgraph.ir.dtypes import DTypeLike
 from opgraph.runtime._native import ffi, lib
 
-AttributeValue: TypeAlias = str | int | float | Sequence[int] | Sequence[float]
+type AttributeValue = str | int | float | Sequence[int] | Sequence[float]
 
 _DTYPE_CODES: dict[str, int] = {name: getattr(lib, f"OG_{name.upper()}") for name in dtypes.KINDS}
 

@@ -6,7 +6,7 @@ import functools
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol
 
 import attrs
 
@@ -21,8 +21,6 @@ from opgraph.runtime.tables import BACKEND, load_table
 from opgraph.settings import LIBRARY, Setting
 
 ENTRY_POINT_GROUP = "opgraph.backends"
-
-Meaning = TypeVar("Meaning")
 
 
 @attrs.frozen
@@ -95,7 +93,7 @@ class Backend(Target):
         return {}
 
     @classmethod
-    def setting(
+    def setting[Meaning](
         cls, declared: Setting[Meaning], options: Mapping[str, Any] | None = None
     ) -> Meaning:
         """Its option if that is given, or else the first of its variables that is set."""

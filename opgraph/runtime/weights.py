@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -21,10 +20,8 @@ from opgraph.runtime.telemetry import ledger
 
 _SMALLEST_SHARED_BYTES = 1 << 16
 
-Key = TypeVar("Key")
 
-
-class Weights(Generic[Key]):
+class Weights[Key]:
     """One block holds them in order of use. The CPU uses a large unpacked array where it lies.
 
     Lazy constants are read one at a time, and dropped once they are in place.

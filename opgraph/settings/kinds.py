@@ -12,7 +12,6 @@ import attrs
 import numpy as np
 
 Value = TypeVar("Value", covariant=True)
-Meaning = TypeVar("Meaning")
 
 _SWITCH_WORDS = {
     **dict.fromkeys(("1", "true", "on", "yes"), True),
@@ -21,7 +20,7 @@ _SWITCH_WORDS = {
 
 
 @attrs.frozen
-class Kind(Generic[Value]):
+class Kind(Generic[Value]):  # noqa: UP046 (mypy infers no covariance for an attrs class)
     """Both functions refuse with a ValueError, a TypeError or a LookupError."""
 
     expected: str
@@ -58,7 +57,7 @@ def whole_number(least: int, most: int) -> Kind[int]:
     return Kind(f"a whole number from {least} to {most}", lambda text: convert(int(text)), convert)
 
 
-def choice(meanings: Mapping[str, Meaning]) -> Kind[Meaning]:
+def choice[Meaning](meanings: Mapping[str, Meaning]) -> Kind[Meaning]:
     """One of the keys, in any case."""
     *others, last = meanings
     lowered = {word.lower(): meaning for word, meaning in meanings.items()}

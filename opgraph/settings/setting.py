@@ -13,7 +13,7 @@ from opgraph.settings.kinds import Kind, Value
 
 
 @attrs.frozen
-class Setting(Generic[Value]):
+class Setting(Generic[Value]):  # noqa: UP046 (as for Kind)
     """A value that comes from an option, or else from a variable, or else is the default."""
 
     name: str

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 import attrs
 import numpy as np
@@ -11,8 +10,8 @@ import numpy as np
 from opgraph.ir import dtypes
 from opgraph.ir.dtypes import Array, DType, DTypeLike
 
-Sizes: TypeAlias = tuple[int, ...]
-Draw: TypeAlias = Callable[["np.random.Generator", Sizes, DType], Array]
+type Sizes = tuple[int, ...]
+type Draw = Callable[["np.random.Generator", Sizes, DType], Array]
 
 
 @attrs.frozen
@@ -24,7 +23,7 @@ class Random:
     dtype: DTypeLike | None = None
 
 
-Operand: TypeAlias = "Array | Random | Sizes"
+type Operand = Array | Random | Sizes
 
 
 def noise(generator: np.random.Generator, shape: Sizes, dtype: DType) -> Array:

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from typing import Generic, TypeVar
-
-Value = TypeVar("Value")
 
 
-class IntervalMap(Generic[Value]):
+class IntervalMap[Value]:
     """`_values[i]` holds from `_edges[i - 1]` up to `_edges[i]`."""
 
     def __init__(self) -> None:

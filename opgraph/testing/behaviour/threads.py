@@ -5,17 +5,14 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from opgraph.testing.behaviour.workload import Workload, sample
 from opgraph.testing.subject import Subject
 
 _THREADS = 4
 
-Returned = TypeVar("Returned")
 
-
-def _on_new_thread(function: Callable[[], Returned]) -> Returned:
+def _on_new_thread[Returned](function: Callable[[], Returned]) -> Returned:
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(function).result()
 
