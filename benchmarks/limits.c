@@ -24,12 +24,13 @@ double multiply_add(long rounds, float factor) {
 }
 
 /* Reads four streams at once, which one core does faster than one. Returns the bytes read. */
-double read_memory(const char *memory, size_t bytes) {
+double read_memory(const char *memory, size_t bytes, long rounds) {
   const vector *data = (const vector *)(memory + -(size_t)memory % sizeof(vector));
   const size_t quarter = (bytes / sizeof(vector) - 1) / 4;
   vector sums[4] = {0};
-  for (size_t i = 0; i < quarter; i++)
-    for (size_t stream = 0; stream < 4; stream++) sums[stream] += data[stream * quarter + i];
+  for (long round = 0; round < rounds; round++)
+    for (size_t i = 0; i < quarter; i++)
+      for (size_t stream = 0; stream < 4; stream++) sums[stream] += data[stream * quarter + i];
   sink = sums[0] + sums[1] + sums[2] + sums[3];
-  return (double)(4 * quarter * sizeof(vector));
+  return (double)(4 * quarter * sizeof(vector)) * (double)rounds;
 }

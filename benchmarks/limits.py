@@ -19,15 +19,20 @@ class Limits:
         flags = ["-O3", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC"]
         subprocess.run([os.environ.get("CC", "cc"), *flags, source, "-o", library], check=True)
         self._ffi = cffi.FFI()
-        self._ffi.cdef("double multiply_add(long, float); double read_memory(char *, size_t);")
+        self._ffi.cdef("double multiply_add(long, float);")
+        self._ffi.cdef("double read_memory(char *, size_t, long);")
         self._library = self._ffi.dlopen(str(library))
         self._memory = [np.ones(_BYTES_READ // threads // 4, np.float32) for _ in range(threads)]
 
     def gigaflops(self) -> float:
         return self._rate(lambda _: self._library.multiply_add(30_000_000, 0.5))
 
-    def gigabytes_per_second(self) -> float:
-        return self._rate(lambda a: self._library.read_memory(self._ffi.from_buffer(a), a.nbytes))
+    def gigabytes_per_second(self, footprint: int = _BYTES_READ) -> float:
+        """A small `footprint` is read over and over, and so from the caches."""
+        footprint = min(max(footprint, 4096 * len(self._memory)), _BYTES_READ)
+        share, rounds = footprint // len(self._memory) - 4, _BYTES_READ // footprint
+        read = self._library.read_memory
+        return self._rate(lambda array: read(self._ffi.from_buffer(array), share, rounds))
 
     def _rate(self, work: Callable[[np.ndarray], float]) -> float:
         rates = []

@@ -1,6 +1,6 @@
 """The headline workloads as ONNX graphs, so that every engine does the same work."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -50,6 +50,14 @@ class GraphWriter:
     def dense(self, x: str, inputs: int, outputs: int) -> str:
         return self.Add(self.MatMul(x, self.weight(inputs, outputs)), self.weight(outputs))
 
+    def activate(self, x: str, activation: str) -> str:
+        """An ONNX operator's name, or Silu or GeluTanh."""
+        if activation == "Silu":
+            return self.Mul(x, self.Sigmoid(x))
+        if activation == "GeluTanh":
+            return self.Gelu(x, approximate="tanh")
+        return getattr(self, activation)(x)
+
     def finish(self, *outputs: str) -> Workload:
         self.graph.output.extend(
             helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in outputs
@@ -59,13 +67,15 @@ class GraphWriter:
         return onnx.shape_inference.infer_shapes(model), self.feeds
 
 
-def gelu(*shape: int) -> Workload:
+def gelu(*shape: int, activation: str = "Gelu", last: Sequence[int] | None = None) -> Workload:
+    """`last` is the shape of the fourth feed, if that is broadcast."""
     g = GraphWriter()
-    a, b, c, d = (g.noise(name, *shape) for name in "abcd")
-    return g.finish(g.Gelu(g.Add(g.Add(a, b), g.Add(c, d))))
+    a, b, c = (g.noise(name, *shape) for name in "abc")
+    d = g.noise("d", *(last or shape))
+    return g.finish(g.activate(g.Add(g.Add(a, b), g.Add(c, d)), activation))
 
 
-def norm_gelu(rows: int, width: int) -> Workload:
+def norm_gelu(rows: int, width: int, activation: str = "Gelu") -> Workload:
     """A residual, then LayerNorm and GELU in primitives, as exporters leave them."""
     g = GraphWriter()
     x = g.Add(g.noise("x", rows, width), g.noise("r", rows, width))
@@ -74,39 +84,48 @@ def norm_gelu(rows: int, width: int) -> Workload:
     variance = g.ReduceMean(g.Pow(centered, g.constant(2)), last)
     normalized = g.Div(centered, g.Sqrt(g.Add(variance, g.constant(1e-5))))
     y = g.Add(g.Mul(normalized, g.constant(1 + g.random.random(width))), g.weight(width))
+    if activation != "Gelu":
+        return g.finish(g.activate(y, activation))
     gate = g.Add(g.Erf(g.Div(y, g.constant(np.sqrt(2)))), g.constant(1))
     return g.finish(g.Mul(g.Mul(y, gate), g.constant(0.5)))
 
 
-def deep(layers: int, width: int) -> Workload:
+def deep(
+    layers: int, width: int, rows: int = 1, activations: Sequence[str] = ("Gelu",)
+) -> Workload:
     g = GraphWriter()
-    x = g.noise("x", 1, width)
-    for _ in range(layers):
-        x = g.Add(x, g.Mul(g.Gelu(g.dense(x, width, width)), g.constant(0.05)))
+    x = g.noise("x", rows, width)
+    for layer in range(layers):
+        change = g.activate(g.dense(x, width, width), activations[layer % len(activations)])
+        x = g.Add(x, g.Mul(change, g.constant(0.05)))
     return g.finish(x)
 
 
-def ffn(tokens: int, width: int = 768, hidden: int = 3072) -> Workload:
+def ffn(tokens: int, width: int = 768, hidden: int = 3072, activation: str = "Gelu") -> Workload:
     g = GraphWriter()
     x = g.noise("x", tokens, width)
-    y = g.Add(x, g.dense(g.Gelu(g.dense(x, width, hidden)), hidden, width))
+    y = g.Add(x, g.dense(g.activate(g.dense(x, width, hidden), activation), hidden, width))
     return g.finish(g.LayerNormalization(y, g.constant(np.ones(width)), g.weight(width)))
 
 
-def ranker(batch: int, features: int = 200, width: int = 16) -> Workload:
+def ranker(
+    batch: int, features: int = 200, widths: Sequence[int] = (16,), gate: str = "Sigmoid"
+) -> Workload:
     """Each feature is a lookup or a signed logarithm, gated by a small layer. Towers follow."""
     g = GraphWriter()
-    gated = []
+    gated, joined = [], 0
     for feature in range(features):
+        width = widths[feature % len(widths)]
+        joined += width
         if feature % 2:
             table = g.weight(1000, width)
             x = g.Gather(table, g.feed(f"id{feature}", g.random.integers(0, 1000, batch)))
         else:
             raw = g.noise(f"f{feature}", batch, width)
             x = g.Mul(g.Sign(raw), g.Log(g.Add(g.Abs(raw), g.constant(1))))
-        x = g.Mul(x, g.Sigmoid(g.dense(x, width, width)))
+        x = g.Mul(x, g.activate(g.dense(x, width, width), gate))
         gated.append(g.Clip(x, g.constant(-5), g.constant(5)))
-    shared = g.Relu(g.dense(g.Concat(*gated, axis=1), features * width, 64))
+    shared = g.Relu(g.dense(g.Concat(*gated, axis=1), joined, 64))
     towers = [g.Sigmoid(g.dense(g.Gelu(g.dense(shared, 64, 32)), 32, 1)) for _ in range(4)]
     return g.finish(*towers)
 
