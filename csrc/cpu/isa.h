@@ -67,7 +67,7 @@ typedef struct {
   const char *name;
   int64_t vector_bytes;
   int64_t panel_bytes;
-  const tile_entry *functions; /* ends with a NULL name */
+  const tile_entry *const *tables; /* ends with NULL, and each with a NULL name */
   product_function product_float32, product_float64, product_int32, product_int64;
   const struct attention_functions *attention;
 } cpu_isa;

@@ -5,10 +5,11 @@
 enum { FIELDS = 2 + MAX_ARITY };
 
 static const tile_entry *find_function(const cpu_isa *isa, const char *name, size_t length) {
-  for (const tile_entry *entry = isa->functions; entry->name; entry++)
-    if (entry->name[0] == name[0] && strncmp(entry->name, name, length) == 0 &&
-        !entry->name[length])
-      return entry;
+  for (const tile_entry *const *table = isa->tables; *table; table++)
+    for (const tile_entry *entry = *table; entry->name; entry++)
+      if (entry->name[0] == name[0] && strncmp(entry->name, name, length) == 0 &&
+          !entry->name[length])
+        return entry;
   return NULL;
 }
 

@@ -80,13 +80,12 @@ INLINE void write_row(char *row, og_dtype dtype, int64_t first, int64_t end, flo
   const int64_t count = smaller(end - first, LANES);
   if (dtype == OG_FLOAT32 && count == LANES) store(row + 4 * first, (bits)x);
   else if (dtype == OG_FLOAT32) store_part(row + 4 * first, (bits)x, 4 * count);
-  else {
-    float wide[LANES];
-    store((char *)wide, (bits)x);
-    const tile_view to = {row + 2 * first, 0, 2}, from = {(char *)wide, 0, 4};
-    (dtype == OG_FLOAT16 ? float32_to_float16_tile : float32_to_bfloat16_tile)(
-        1, count, (const tile_view *[]){&to, &from});
-  }
+#if defined(store_float16)
+  else if (dtype == OG_FLOAT16 && count == LANES) store_float16(row + 2 * first, x);
+#endif
+  else
+    for (int64_t j = 0; j < count; j++)
+      ((uint16 *)row)[first + j] = dtype == OG_FLOAT16 ? to_float16(x[j]) : to_bfloat16(x[j]);
 }
 
 /* Where `count` keys, or their values, lie. The list is filled up to a whole vector. */

@@ -9,11 +9,10 @@
 
 #include "elementwise.h"
 
-#include "convert.h"
+#include "half_floats.h"
 #include "product.h"
 
 #include "plain_products.h"
-#include "reduce.h"
 
 #include "attend_operands.h"
 #include "attend_scores.h"
@@ -23,15 +22,16 @@
 static const tile_entry functions[] = {
     VECTOR_FUNCTIONS(ELEMENTWISE_ENTRY)
     MATH_FUNCTIONS(ELEMENTWISE_ENTRY)
-    SCALAR_FUNCTIONS(ELEMENTWISE_ENTRY)
-    CONVERSIONS(CONVERSION_ENTRY)
-    REDUCTIONS(REDUCTION_ENTRY)
-    SCANS(SCAN_ENTRY)
     {0},
 };
 
+extern const tile_entry WITH_ISA(conversions)[], WITH_ISA(reductions)[],
+    WITH_ISA(curves)[];
+static const tile_entry *const tables[] = {functions, WITH_ISA(conversions),
+                                           WITH_ISA(reductions), WITH_ISA(curves), NULL};
+
 #define DEFINE_ISA(isa)                                                                     \
-  const cpu_isa isa_##isa = {#isa,            VECTOR_BYTES,    PANEL_BYTES,   functions,    \
+  const cpu_isa isa_##isa = {#isa,            VECTOR_BYTES,    PANEL_BYTES,   tables,       \
                              product_float32, product_float64, product_int32, product_int64, \
                              &attention};
 #define DEFINE_EXPANDED_ISA(isa) DEFINE_ISA(isa)

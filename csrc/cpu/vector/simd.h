@@ -29,6 +29,11 @@
 #define VECTOR_REGISTERS 16
 #endif
 
+/* The name of what one file of an instruction set's build offers to another. */
+#define WITH_ISA(name) JOIN_EXPANDED(name##_, OG_ISA)
+#define JOIN_EXPANDED(a, b) JOIN(a, b)
+#define JOIN(a, b) a##b
+
 #define INLINE static inline __attribute__((always_inline))
 #if defined(__clang__)
 #define UNROLL_FULLY _Pragma("clang loop unroll(full)")
@@ -36,6 +41,8 @@
 #define UNROLL_FULLY _Pragma("GCC unroll 16")
 #endif
 #define UNROLLED(i, count) UNROLL_FULLY for (int i = 0; i < (count); i++)
+
+#define ELEMENT(T, view, i, j) (*(T *)((view).data + (i) * (view).row + (j) * (view).column))
 
 /* Types carry the names of their dtypes, so that macros can paste both. */
 typedef uint8_t boolean, uint8;

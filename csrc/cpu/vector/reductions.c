@@ -1,8 +1,11 @@
 /* Reductions and scans of each row of a tile. The order of operations depends only on the row's
  * length and on whether it is dense. Floats are summed in float64, so long rows lose nothing. */
 
+#include "simd.h"
+
 INLINE float32v load_term(const float *from, int64_t count, bool squared) {
-  float32v x = (float32v)load_lanes((const char *)from, 4, count, 4);
+  float32v x = (float32v)(count == LANES ? load((const char *)from)
+                                         : load_part((const char *)from, 4 * count));
   return squared ? x * x : x;
 }
 
@@ -165,3 +168,5 @@ REDUCTIONS(DEFINE_REDUCTION)
   SCANNING(X, uint64, uint64)
 
 SCANS(DEFINE_SCAN)
+
+const tile_entry WITH_ISA(reductions)[] = {REDUCTIONS(REDUCTION_ENTRY) SCANS(SCAN_ENTRY){0}};

@@ -1,0 +1,124 @@
+/* The loops of element-wise tile functions. A tail runs the same vector code as the body on fewer
+ * lanes, so an element's bits do not depend on where it lies. */
+
+/* y[u] = f(x[0][u], x[1][u], ...) for each u below n. */
+typedef void (*bundle_function)(bits *y, bits x[MAX_ARITY][UNROLL], int n);
+
+static bits gather_lanes(const char *from, int64_t stride, int64_t count, int size) {
+  int32v narrow = {0};
+  int64v wide = {0};
+  for (int64_t lane = 0; lane < count; lane++, from += stride)
+    if (size == 4) narrow[lane] = *(const int32 *)from;
+    else wide[lane] = *(const int64 *)from;
+  return size == 4 ? narrow : (bits)wide;
+}
+
+static void scatter_lanes(char *to, bits value, int64_t stride, int64_t count, int size) {
+  for (int64_t lane = 0; lane < count; lane++, to += stride)
+    if (size == 4) *(int32 *)to = value[lane];
+    else *(int64 *)to = ((int64v)value)[lane];
+}
+
+INLINE bits load_lanes(const char *from, int64_t stride, int64_t count, int size) {
+  if (stride == size)
+    return count * size == VECTOR_BYTES ? load(from) : load_part(from, count * size);
+  return stride == 0 ? load_repeated(from, size) : gather_lanes(from, stride, count, size);
+}
+
+INLINE void store_lanes(char *to, bits value, int64_t stride, int64_t count, int size) {
+  if (stride == size && count * size == VECTOR_BYTES) store(to, value);
+  else if (stride == size) store_part(to, value, count * size);
+  else scatter_lanes(to, value, stride, count, size);
+}
+
+/* `groups` times UNROLL vectors, whose arguments are each dense or one repeated element. */
+INLINE void map_groups(bundle_function function, int arity, int size, int64_t groups,
+                       const tile_view *views) {
+  bits repeated[MAX_ARITY][UNROLL];
+  const char *from[MAX_ARITY];
+  int64_t step[MAX_ARITY];
+  UNROLLED(k, arity) {
+    from[k] = views[k + 1].data;
+    step[k] = UNROLL * VECTOR_BYTES;
+    if (views[k + 1].column == 0) {
+      UNROLLED(u, UNROLL) repeated[k][u] = load_repeated(from[k], size);
+      from[k] = (const char *)repeated[k];
+      step[k] = 0;
+    }
+  }
+  for (char *to = views[0].data; groups > 0; groups--, to += UNROLL * VECTOR_BYTES) {
+    bits x[MAX_ARITY][UNROLL], results[UNROLL];
+    UNROLLED(k, arity)
+      UNROLLED(u, UNROLL) x[k][u] = load(from[k] + u * VECTOR_BYTES);
+    function(results, x, UNROLL);
+    UNROLLED(u, UNROLL) store(to + u * VECTOR_BYTES, results[u]);
+    UNROLLED(k, arity) from[k] += step[k];
+  }
+}
+
+INLINE void map_tile(bundle_function function, int arity, int size, int64_t rows, int64_t columns,
+                     const tile_view *const *given) {
+  const int64_t lanes = VECTOR_BYTES / size;
+  tile_view views[1 + MAX_ARITY];
+  bool regular = given[0]->column == size;
+  UNROLLED(k, arity + 1) {
+    views[k] = (tile_view){given[k]->data, given[k]->row, given[k]->column};
+    regular &= views[k].column == size || views[k].column == 0;
+  }
+  const int64_t groups = regular ? columns / (UNROLL * lanes) : 0;
+  for (; rows > 0; rows--) {
+    if (groups) map_groups(function, arity, size, groups, views);
+    for (int64_t j = groups * UNROLL * lanes; j < columns; j += lanes) {
+      int64_t count = columns - j < lanes ? columns - j : lanes;
+      bits x[MAX_ARITY][UNROLL], result;
+      UNROLLED(k, arity)
+        x[k][0] = load_lanes(views[k + 1].data + j * views[k + 1].column, views[k + 1].column,
+                             count, size);
+      function(&result, x, 1);
+      store_lanes(views[0].data + j * views[0].column, result, views[0].column, count, size);
+    }
+    UNROLLED(k, arity + 1) views[k].data += views[k].row;
+  }
+}
+
+#define DEFINE_TILE_FUNCTION(name, T, arity)                                             \
+  __attribute__((unused)) static void name##_##T##_tile(int64_t rows, int64_t columns,   \
+                                                        const tile_view *const *views) { \
+    map_tile(name##_##T##_bundle, arity, sizeof(T), rows, columns, views);               \
+  }
+
+#define DEFINE_VECTOR(name, T, arity, cost, expression)                                  \
+  INLINE void name##_##T##_bundle(bits *y, bits x[MAX_ARITY][UNROLL], int n) {           \
+    UNROLLED(u, n) {                                                                     \
+      __attribute__((unused)) T##v a = (T##v)x[0][u], b = (T##v)x[1 % arity][u],         \
+                                   c = (T##v)x[2 % arity][u], d = (T##v)x[3 % arity][u], \
+                                   zero = {0};                                           \
+      y[u] = (bits)(expression);                                                         \
+    }                                                                                    \
+  }                                                                                      \
+  DEFINE_TILE_FUNCTION(name, T, arity)
+
+/* A function's operands lie UNROLL vectors apart. */
+#define DEFINE_MATH(name, T, arity, cost)                                      \
+  INLINE void name##_##T##_bundle(bits *y, bits x[MAX_ARITY][UNROLL], int n) { \
+    T##v in[arity * UNROLL], out[UNROLL];                                      \
+    UNROLLED(k, arity)                                                         \
+      UNROLLED(u, n) in[k * UNROLL + u] = (T##v)x[k][u];                       \
+    name##_##T(out, in, n);                                                    \
+    UNROLLED(u, n) y[u] = (bits)out[u];                                        \
+  }                                                                            \
+  DEFINE_TILE_FUNCTION(name, T, arity)
+
+#define DEFINE_SCALAR(name, T, arity, cost, expression)                                    \
+  __attribute__((unused)) static void name##_##T##_tile(int64_t rows, int64_t columns,     \
+                                                        const tile_view *const *views) {   \
+    const tile_view to = *views[0], first = *views[1], last = *views[arity];               \
+    for (int64_t i = 0; i < rows; i++)                                                     \
+      for (int64_t j = 0; j < columns; j++) {                                              \
+        __attribute__((unused)) T a = ELEMENT(T, first, i, j), b = ELEMENT(T, last, i, j); \
+        ELEMENT(T, to, i, j) = (T)(expression);                                            \
+      }                                                                                    \
+  }
+
+#define ELEMENTWISE_ENTRY(name, T, arity, cost, ...) \
+  {#name "." #T, name##_##T##_tile, arity, sizeof(T), cost, false},
