@@ -23,7 +23,7 @@ def load_opgraph(path: str, threads: int, precision: str | None = None) -> tuple
     return program.run, lambda result: list(result.values())
 
 
-def load_onnxruntime(path: str, threads: int) -> tuple[Runner, Outputs]:
+def load_onnxruntime(path: str | bytes, threads: int) -> tuple[Runner, Outputs]:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
