@@ -1,4 +1,4 @@
-/* What attention.c, which shares the work out, and vector/attend.h, which does it, agree on. */
+/* What attention.c, which shares the work out, and vector/attend.c, which does it, agree on. */
 #ifndef OPGRAPH_CPU_ATTENTION_H
 #define OPGRAPH_CPU_ATTENTION_H
 

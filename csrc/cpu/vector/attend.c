@@ -1,5 +1,18 @@
 /* Attention, a block of keys at a time. Each row keeps a running softmax, and no more than one
  * strip's scores for one block ever exist. */
+#define _DEFAULT_SOURCE
+#include "simd.h"
+
+#include "scalar_math.h"
+
+#include "vector_math.h"
+
+#include "half_floats.h"
+
+#include "attend_operands.h"
+#include "attend_scores.h"
+
+void WITH_ISA(product_float32)(const product_block *block);
 
 static void locate_rows(const attention_problem *problem, const attention_task *task, int role,
                         const char **rows) {
@@ -80,7 +93,8 @@ static void attend(const attention_problem *problem, const attention_task *task,
       strip.end = smaller(table.end[strip.row + strip.rows - 1], block + count);
       if (strip.first >= strip.end) continue;
       strip.running = running + strip.row * stride;
-      product_float32(&(product_block){
+      WITH_ISA(product_float32)
+      (&(product_block){
           .rows = strip.rows,
           .columns = round_up(strip.end - strip.first, LANES),
           .depth = size,
@@ -93,7 +107,8 @@ static void attend(const attention_problem *problem, const attention_task *task,
           .c_row = 4 * KEY_STRIDE,
       });
       weigh_scores(problem, &table, &strip);
-      product_float32(&(product_block){
+      WITH_ISA(product_float32)
+      (&(product_block){
           .rows = strip.rows,
           .columns = round_up(value_size, LANES),
           .depth = strip.end - strip.first,
@@ -148,4 +163,4 @@ static bool finish_attending(const attention_problem *problem, const attention_t
   return !is_any(has_nan);
 }
 
-static const struct attention_functions attention = {attend, finish_attending};
+const struct attention_functions WITH_ISA(attention) = {attend, finish_attending};

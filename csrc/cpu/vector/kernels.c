@@ -9,16 +9,6 @@
 
 #include "elementwise.h"
 
-#include "half_floats.h"
-#include "product.h"
-
-#include "plain_products.h"
-
-#include "attend_operands.h"
-#include "attend_scores.h"
-
-#include "attend.h"
-
 static const tile_entry functions[] = {
     VECTOR_FUNCTIONS(ELEMENTWISE_ENTRY)
     MATH_FUNCTIONS(ELEMENTWISE_ENTRY)
@@ -30,10 +20,21 @@ extern const tile_entry WITH_ISA(conversions)[], WITH_ISA(reductions)[],
 static const tile_entry *const tables[] = {functions, WITH_ISA(conversions),
                                            WITH_ISA(reductions), WITH_ISA(curves), NULL};
 
-#define DEFINE_ISA(isa)                                                                     \
-  const cpu_isa isa_##isa = {#isa,            VECTOR_BYTES,    PANEL_BYTES,   tables,       \
-                             product_float32, product_float64, product_int32, product_int64, \
-                             &attention};
-#define DEFINE_EXPANDED_ISA(isa) DEFINE_ISA(isa)
+void WITH_ISA(product_float32)(const product_block *), WITH_ISA(product_float64)(const product_block *),
+    WITH_ISA(product_int32)(const product_block *), WITH_ISA(product_int64)(const product_block *);
+extern const struct attention_functions WITH_ISA(attention);
 
-DEFINE_EXPANDED_ISA(OG_ISA)
+#define QUOTE_EXPANDED(name) QUOTE(name)
+#define QUOTE(name) #name
+
+const cpu_isa WITH_ISA(isa) = {
+    .name = QUOTE_EXPANDED(OG_ISA),
+    .vector_bytes = VECTOR_BYTES,
+    .panel_bytes = PANEL_BYTES,
+    .tables = tables,
+    .product_float32 = WITH_ISA(product_float32),
+    .product_float64 = WITH_ISA(product_float64),
+    .product_int32 = WITH_ISA(product_int32),
+    .product_int64 = WITH_ISA(product_int64),
+    .attention = &WITH_ISA(attention),
+};

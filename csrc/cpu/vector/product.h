@@ -2,8 +2,6 @@
  * same order, whichever register tile computes it, so a row's bits do not depend on other rows. */
 
 enum {
-  PANEL_VECTORS = VECTOR_REGISTERS / 8,
-  PANEL_BYTES = PANEL_VECTORS * VECTOR_BYTES,
   ACCUMULATORS = STRIP_ROWS * PANEL_VECTORS,
   MOST_VECTORS = 8,
 };

@@ -68,6 +68,9 @@ typedef int32v bits;
 
 enum { LANES = VECTOR_BYTES / 4 };
 
+/* The columns that a product keeps in registers at a time. */
+enum { PANEL_VECTORS = VECTOR_REGISTERS / 8, PANEL_BYTES = PANEL_VECTORS * VECTOR_BYTES };
+
 #define SELECT(mask, yes, no) \
   ((__typeof__(yes))(((bits)(mask) & (bits)(yes)) | (~(bits)(mask) & (bits)(no))))
 
