@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import sys
 
 import numpy as np
 import onnx
@@ -32,6 +33,10 @@ def named(operation, *operands):
     return operation(*operands, name="culprit")
 
 
+def rms_norm(x):
+    return x * ops.rsqrt(named(ops.Multiply(), x, x).mean(-1, keepdims=True) + 1e-6)
+
+
 def test_the_error_has_the_member_its_line_its_operands_and_the_chain(backend):
     line = inspect.currentframe().f_lineno + 4
 
@@ -59,6 +64,9 @@ def test_the_error_has_the_member_its_line_its_operands_and_the_chain(backend):
         (lambda x: named(ops.Matmul(), x * 4e37, np.ones((4, 4))) - 1, "made infinity"),
         (lambda x: named(ops.Cast("float16"), x * 1e4), "made infinity from finite inputs: 2 of"),
         (lambda x: ops.argmax(named(ops.Sqrt(), x) @ WEIGHT, -1), "made NaN"),
+        (lambda x: ops.where(named(ops.Sqrt(), x) > 1, x, 0), "made NaN"),
+        (lambda x: named(ops.Sqrt(), x @ WEIGHT) > 0, "made NaN"),
+        (lambda x: x / named(ops.Exp(), x * 20).sum(-1, keepdims=True), "made infinity"),
         (lambda x: ops.where(x > 0, ops.log(x), 0) + named(ops.Sqrt(), 7 - x), "1 of 8"),
         (lambda x: x + HIDES_LAST + named(ops.Exp(), x * 13), "made infinity"),
         (lambda x: ops.softmax(ops.log(abs(x)) + named(ops.Sqrt(), x)), "made NaN from finite"),
@@ -73,6 +81,9 @@ def test_the_error_has_the_member_its_line_its_operands_and_the_chain(backend):
         "product",
         "cast",
         "hidden by an argmax",
+        "hidden by a fused comparison",
+        "hidden in an epilogue",
+        "hidden by a fused sum",
         "after one that is dropped",
         "beside a mask",
         "after a mask that is made",
@@ -94,14 +105,52 @@ def test_the_first_maker_is_blamed(backend, function, words):
         lambda x: ops.softmax(x + ops.log((x > 1).astype("float32"))),
         lambda x: ops.log_softmax(x + HIDES_LAST),
         lambda x: ops.where(x > 0, ops.log(x), 0) @ WEIGHT,
+        lambda x: ops.where(x > 0, ops.log(x), 0).sum(-1),
+        lambda x: ops.where(abs(y := ops.log(x)) < math.inf, y, 0),
         lambda x: 1 / (1 + ops.exp(x * -30)),
         lambda x: ops.sigmoid(x * 1e3) + ops.softplus(x * 1e3),
         lambda x: (ops.sqrt(x) + 1)[0],
     ],
-    ids=["bias", "where", "log", "result", "guarded", "absorbed", "decomposed", "sliced off"],
+    ids=[
+        "bias",
+        "where",
+        "log",
+        "result",
+        "guarded",
+        "guarded sum",
+        "tested",
+        "absorbed",
+        "decomposed",
+        "sliced off",
+    ],
 )
 def test_what_is_meant_or_dropped_is_no_alarm(backend, function):
     assert_quiet(function, X, backend=backend)
+
+
+def test_an_overflow_in_a_recognised_norm_counts_unless_the_kernel_is_wider():
+    assert alarm(rms_norm, X * 1e20).startswith("node 'culprit'")
+    x = (X * 1e3).astype(np.float16)
+    assert_quiet(rms_norm, x)
+    assert alarm(rms_norm, x, optimize=False).startswith("node 'culprit'")
+
+
+def test_an_interrupt_during_a_kernel_ends_only_that_run():
+    model, feeds = build(lambda x: ops.tanh(x @ WEIGHT) @ WEIGHT, X)
+    program = model.compile(check_numerics=True, memory_coloring=True)
+    expected = program.run(feeds)["y0"]
+
+    def interrupt_on_entering_the_hook(frame, event, _):
+        if frame.f_code.co_name == "after":
+            raise KeyboardInterrupt
+
+    sys.settrace(interrupt_on_entering_the_hook)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            program.run(feeds)
+    finally:
+        sys.settrace(None)
+    assert_same(program.run(feeds)["y0"], expected)
 
 
 def test_the_order_is_that_of_nodes_and_not_of_steps():

@@ -80,6 +80,14 @@ def test_a_backends_variables_are_for_it_alone(vendor, tmp_path):
     assert {"memcpy_h2d", "kernel_launch"} < {event["event_type"] for event in events}
 
 
+def test_the_path_stderr_is_no_file(tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    with telemetry.start("stderr"):
+        pass
+    assert capfd.readouterr().err.startswith('[OPGRAPH_TELEMETRY] {"timestamp_ns"')
+    assert not os.listdir()
+
+
 @pytest.mark.parametrize("name", ["missing/log", ".", "pipe"])
 def test_an_unwritable_path_fails_at_once_and_ends_no_log(name, tmp_path):
     os.mkfifo(tmp_path / "pipe")

@@ -130,6 +130,16 @@ def test_a_field_of_the_wrong_type_is_named_and_crashes_nothing(trace, tmp_path,
     assert "line 1: expected " in trace(good)[1] and " in memory_addr, found" in trace(good)[1]
 
 
+@pytest.mark.parametrize(
+    "good, bad", [('"0x10"', '"1x10"'), ('"memory_size": 160', '"memory_size": 1e0')]
+)
+def test_a_damaged_line_is_not_taken_for_a_good_one_like_it(tmp_path, good, bad):
+    line = json.dumps(weight(1, 0x10, 160)) + "\n"
+    (tmp_path / "log").write_text(line + line.replace(good, bad) + line)
+    log = Log(tmp_path / "log")
+    assert (len(list(log)), log.damaged_lines) == (2, 1)
+
+
 @pytest.mark.parametrize("content", ["", "hello\n", ORIGINAL.encode("utf-16"), "{" + "[" * 10**5])
 def test_a_file_without_events_is_an_error_that_costs_no_trace(trace, tmp_path, content):
     (tmp_path / "old").write_text("kept")

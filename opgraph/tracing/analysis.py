@@ -46,8 +46,10 @@ def analyse(events: Iterable[Event]) -> Analysis:
             if session:
                 session.close()
             session = sessions[process] = _Session(result, findings, usage, process is not None)
-        if number is not None:
-            session.count(number)
+        if number == session.expected:
+            session.expected += 1
+        elif number is not None:
+            session.jump_to(number)
         counts[kind] += 1
         if handle := session.handlers.get(kind):
             handle(event)
@@ -100,13 +102,11 @@ class _Session:
             "telemetry_stop": self._stop,
         }
 
-    def count(self, number: int) -> None:
+    def jump_to(self, number: int) -> None:
         """A gap in the numbers is events that were dropped, or that another thread logs late."""
-        if number != self.expected:
-            self._missing += max(number - self.expected, -1)
-            self._lose_events()
-        if number >= self.expected:
-            self.expected = number + 1
+        self._missing += max(number - self.expected, -1)
+        self._lose_events()
+        self.expected = max(self.expected, number + 1)
 
     def close(self) -> None:
         self._result.dropped += max(self._missing, 0)

@@ -21,28 +21,38 @@ _METADATA = {
     "stack": list,
 }
 _NAMES = {int: "a whole number", str: "text", list: "a list", dict: "an object"}
-_MOST_REMEMBERED = 10_000
+_MOST_REMEMBERED = 20_000
+_ALL_DIGITS_ALIKE = bytes.maketrans(b"123456789", b"000000000")
 
 
 class FieldChecker:
-    """A log has few arrangements of names and types, and each is checked once."""
+    """Most lines differ from an earlier one only in their digits, and need no check."""
 
     def __init__(self) -> None:
-        self._good: set[tuple[Any, ...]] = set()
+        self._good_lines: set[bytes] = set()
+        self._good_forms: set[tuple[Any, ...]] = set()
 
-    def check(self, event: Any) -> None:
-        """Raises a ValueError that names the field."""
+    def check(self, event: Any, text: str) -> None:
+        """`text` is the event as JSON. Raises a ValueError that names the field."""
+        # The 0 of an address's "0x" is the one digit that no other can replace.
+        pattern = text.encode().replace(b'"0x', b"\xff\xff\xff").translate(_ALL_DIGITS_ALIKE)
+        if pattern not in self._good_lines:
+            self._check(event)
+            if len(self._good_lines) < _MOST_REMEMBERED:
+                self._good_lines.add(pattern)
+
+    def _check(self, event: Any) -> None:
         if type(event) is not dict or "event_type" not in event:
             raise ValueError("expected an event_type")
         more = event.get("metadata")
         if type(more) is not dict:
             more = {}
         form = (*event, *map(type, event.values()), *more, *map(type, more.values()))
-        if form not in self._good:
+        if form not in self._good_forms:
             _check_types(event, _TOP)
             _check_types(more, _METADATA)
-            if len(self._good) < _MOST_REMEMBERED:
-                self._good.add(form)
+            if len(self._good_forms) < _MOST_REMEMBERED:
+                self._good_forms.add(form)
         try:
             if (name := "memory_addr") in event:
                 int(value := event[name], 16)

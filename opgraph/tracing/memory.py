@@ -56,8 +56,11 @@ class Memory:
     def places(self, tensor_ids: Iterable[int]) -> list[Span]:
         """A tensor that was not seen allocated gets a place of its own, below all addresses."""
         known = self._places
-        spans = [known.get(each) or (-each - 1, -each) for each in tensor_ids if each]
-        return [span for span in spans if span[0] < span[1]]
+        return [
+            span
+            for each in tensor_ids
+            if each and (span := known.get(each) or (-each - 1, -each))[0] < span[1]
+        ]
 
     def tensor_allocate(self, event: Event) -> None:
         device, size = device_of(event), event.get("memory_size", 0)

@@ -33,7 +33,7 @@ class Log:
         for number, line in enumerate(self._lines(), 1):
             try:
                 event, end = _decode(line, max(line.find("{"), 0))
-                check(event)
+                check(event, line)
             except (ValueError, RecursionError):
                 end = 0
             else:
@@ -64,7 +64,7 @@ class Log:
             is_other, position = False, start.end()
             try:
                 event, position = _decode(line, start.start())
-                self._checker.check(event)
+                self._checker.check(event, line[start.start() : position])
             except (ValueError, RecursionError) as error:
                 if line.endswith("\n"):  # a last line may simply be unfinished
                     self._note_damage(number, error)

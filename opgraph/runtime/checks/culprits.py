@@ -1,7 +1,4 @@
-"""Following bad values back through the user's nodes, to the first that made them.
-
-What a fused step kept to itself is computed again in numpy, from what the device really held.
-"""
+"""Following bad values back through the user's nodes, to the first that made them."""
 
 from __future__ import annotations
 
@@ -18,7 +15,7 @@ from opgraph.compiler.rewrite import origins_of
 from opgraph.ir.dtypes import Array
 from opgraph.ir.graph import Node
 from opgraph.ir.origin import Origin
-from opgraph.ops.reference import evaluate_operation
+from opgraph.runtime.checks.replaying import evaluate, has_numpy, replay
 from opgraph.runtime.checks.watching import MOVES, Watch, Watched
 
 Cause = Literal["node", "kernel", "given", "infinity"]
@@ -30,7 +27,8 @@ class Sighting:
     """A tensor as the device held it. While it is a suspect, it keeps those that it came from."""
 
     values: Array
-    address: int = 0
+    memory: tuple[int, int] = (0, 0)
+    """The address and the bytes of the tensor that the step wrote."""
     watched: Watched | None = None
     sources: Mapping[str, Sighting] = attrs.field(factory=dict)
     earliest: float = math.inf
@@ -138,35 +136,27 @@ class Search:
 
     def _replay(self, sighting: Sighting, watched: Watched, where: Array) -> Array:
         """Fill in the values between its sources and it. Returns where numpy finds it bad too."""
-        values, constants = self.values, self._watch.graph.constants
         self._sightings.update(sighting.sources)
-        values.update({name: source.values for name, source in sighting.sources.items()})
+        self.values.update({name: source.values for name, source in sighting.sources.items()})
         for node in watched.nodes:
             self.seen_in.update(dict.fromkeys((*node.inputs, *node.outputs), sighting))
-            values.update({n: np.asarray(constants[n]) for n in node.inputs if n in constants})
-            if _has_numpy(node) and all(name in values for name in node.inputs):
-                results = self._evaluate(node, [values[name] for name in node.inputs])
-                computed = dict(zip(node.outputs, results, strict=True))
-                values.update({n: x for n, x in computed.items() if n not in self._sightings})
-                if (expected := computed.get(watched.name)) is not None:
-                    agreed = np.where(_nan(sighting.values), _nan(expected), _bad(expected))
-                    self._accuse("kernel", watched.nodes, watched.name, where & ~agreed)
-                    return np.asarray(where & agreed)
+        for name, expected in replay(self._watch, watched, self.values):
+            if name == watched.name:
+                agreed = np.where(_nan(sighting.values), _nan(expected), _bad(expected))
+                self._accuse("kernel", watched.nodes, name, where & ~agreed)
+                return np.asarray(where & agreed)
         return where
 
     def _made_anyway(self, node: Node, name: str, bad: Sequence[Array]) -> Array:
         """Where the result is bad even if the inputs are not."""
         is_clean = not any(map(np.any, bad))
-        if is_clean or not _has_numpy(node) or isinstance(node.operation, ops.View):
+        if is_clean or not has_numpy(node) or isinstance(node.operation, ops.View):
             return np.asarray(is_clean)
         inputs = [self.values[each] for each in node.inputs]
         cleaned = [
             np.where(b, x.dtype.type(_HARMLESS), x) for b, x in zip(bad, inputs, strict=True)
         ]
-        return _bad(self._evaluate(node, cleaned)[node.outputs.index(name)])
-
-    def _evaluate(self, node: Node, inputs: Sequence[Array]) -> list[Array]:
-        return evaluate_operation(node.operation.substitute(self._watch.bindings), inputs)
+        return _bad(evaluate(self._watch, node, cleaned)[node.outputs.index(name)])
 
     def _accuse(self, cause: Cause, nodes: Sequence[Node], name: str, where: Array) -> None:
         if where.any():
@@ -174,10 +164,6 @@ class Search:
             nodes = [n for n in nodes if not isinstance(n.operation, ops.View)] or nodes
             position = self._position[nodes[-1]]
             self._found.append(Culprit(cause, position, origins_of(nodes), name, where, kind))
-
-
-def _has_numpy(node: Node) -> bool:
-    return bool(node.operation.reference or node.operation.decompose)
 
 
 def _bad(values: Array) -> Array:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import threading
-from typing import Any
 
 from opgraph.errors import OpGraphError
 from opgraph.runtime import telemetry
@@ -31,19 +30,15 @@ class CheckedExecution(Execution):
         self._running = threading.Lock()  # the checks begin before the executor is busy
 
     def run(self) -> None:
-        if self.native.busy or not self._running.acquire(blocking=False):
-            self.check(lib.OG_BUSY)
-        try:
+        self._require_idle()
+        with self._running:
             if self.native.hook or not self.step_count:  # a profile has the hook
                 super().run()
             else:
                 self._run_checked()
-        finally:
-            self._running.release()
 
     def start(self) -> None:
-        if self.native.busy or self._running.locked():
-            self.check(lib.OG_BUSY)
+        self._require_idle()
         self._queued_error = None
         try:
             self.run()
@@ -56,13 +51,18 @@ class CheckedExecution(Execution):
         if self._queued_error:
             raise copy.copy(self._queued_error)
 
+    def _require_idle(self) -> None:
+        if self.native.busy or self._running.locked():
+            self.check(lib.OG_BUSY)
+
     def _run_checked(self) -> None:
         native = self.native
         checks = _CheckedRun(self, self._stream)
-        handle = ffi.new_handle(checks)
+        # Not a `try` in `after`: an interrupt during a kernel is raised as that is entered.
+        hook = ffi.callback("void(void *, int32_t)", checks.after, onerror=checks.stop)
         try:
             checks.begin(self._watch, self._colors)
-            native.hook, native.hook_argument = _after_step, handle
+            native.hook = hook
             super().run()
         except OpGraphError:
             # That is the hook's own cancelling, or a kernel's complaint about dirty data.
@@ -70,9 +70,10 @@ class CheckedExecution(Execution):
                 raise
         finally:
             native.hook = ffi.NULL
+            if checks.failure:
+                native.cancel[0] = False
             checks.end()
         if checks.failure:
-            native.cancel[0] = False
             raise checks.failure
 
 
@@ -90,16 +91,17 @@ class _CheckedRun:
             if self._coloring and (alarm := self._coloring.prepare(0)):
                 raise alarm.sound(self._stream.device)
 
-    def after(self, step: int) -> None:
-        try:
-            with telemetry.paused():
-                alarm = self._inspect(step)
-            self.failure = alarm.sound(self._stream.device) if alarm else None
-        except BaseException as error:  # an interrupt too, which cannot pass through C
-            self.failure = error
-        if self.failure:
-            self._execution.native.cancel[0] = True
-            self.end()
+    def after(self, _: object, step: int) -> None:
+        with telemetry.paused():
+            alarm = self._inspect(step)
+        if alarm:
+            raise alarm.sound(self._stream.device)
+
+    def stop(self, _kind: object, failure: BaseException, _traceback: object) -> None:
+        """An exception cannot pass through C, so the run is cancelled."""
+        self.failure = failure
+        self._execution.native.cancel[0] = True
+        self.end()
 
     def has_failed(self) -> bool:
         if not self.failure and self._numerics and (alarm := self._numerics.alarm):
@@ -123,10 +125,3 @@ class _CheckedRun:
         if step + 1 == self._execution.step_count:
             self.end()  # before the executor brings the results back
         return None
-
-
-def _call_after(handle: Any, step: int) -> None:
-    ffi.from_handle(handle).after(step)
-
-
-_after_step = ffi.callback("void(void *, int32_t)", _call_after)

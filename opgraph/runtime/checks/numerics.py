@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
+
+import attrs
 
 from opgraph.errors import NumericsError
 from opgraph.runtime.checks.alarm import Alarm
 from opgraph.runtime.checks.arguments import argument_bytes
 from opgraph.runtime.checks.culprits import Culprit, Search, Sighting
 from opgraph.runtime.checks.describing import Extent, describe_culprit, extent_of
+from opgraph.runtime.checks.replaying import swallowed
 from opgraph.runtime.checks.watching import Watch, Watched
 from opgraph.runtime.execution import Execution
 from opgraph.runtime.host_steps import StridedMemory
@@ -48,17 +52,33 @@ class NumericsCheck:
         slot, offset = plan.address(watched.place)
         address, dtype = self._execution.native.slots[slot] + offset, watched.place.desc.dtype
         memory = StridedMemory(plan.program.device, address, *plan.geometry(watched.place), dtype)
-        sighting = Sighting(memory.read(), address)
-        low, high = self._extents[name] = extent_of(sighting.values)
+        values = memory.read()
+        sighting = Sighting(values, (address, values.nbytes))
+        sources = {each: self._sightings[each] for each in watched.sources}
+        low, high = self._extents[name] = extent_of(values)
+        if watched.inner and self._may_come_first(watched, sources):
+            self._look_inside(watched, sighting, sources)
         if not (math.isfinite(low) and math.isfinite(high)):
-            sighting.suspect(watched, {each: self._sightings[each] for each in watched.sources})
-            if self._matters(name, high) and sighting.earliest < self._position:
+            sighting.suspect(watched, sources)
+            if self._matters(name, high) and self._may_come_first(watched, sources):
                 self._explain(name, sighting)
         for source in watched.sources:
             if self._watch.last_reader[source] is watched:
                 del self._sightings[source]
         if name in self._watch.last_reader:
             self._sightings.setdefault(name, sighting)
+
+    def _may_come_first(self, watched: Watched, sources: Mapping[str, Sighting]) -> bool:
+        return min([watched.earliest, *(s.earliest for s in sources.values())]) < self._position
+
+    def _look_inside(
+        self, watched: Watched, seen: Sighting, sources: Mapping[str, Sighting]
+    ) -> None:
+        held = {name: source.values for name, source in sources.items()}
+        for name, values in swallowed(self._watch, watched, held, seen.values).items():
+            sighting = Sighting(values, seen.memory)
+            sighting.suspect(attrs.evolve(watched, name=name), sources)
+            self._explain(name, sighting)
 
     def _matters(self, name: str, highest: float) -> bool:
         """-inf is how masks work, so it counts only in a result, or once it leads to worse."""
@@ -81,5 +101,5 @@ class NumericsCheck:
         step, label = watched.step, watch.label(watched.name)
         text = describe_culprit(watch, culprit, search.values, self._extents)
         text += f"\n  seen in {label} after step {step}, {execution.plan.steps[step]}"
-        memory = seen.address, seen.values.nbytes, execution.tensor_id(watched.place.buffer)
+        memory = *seen.memory, execution.tensor_id(watched.place.buffer)
         return Alarm(NumericsError, culprit.kind, culprit.origins, text, step, *memory)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 import attrs
+import numpy as np
 
 from opgraph import ops
 from opgraph.compiler.placement import Place
@@ -13,6 +15,7 @@ from opgraph.compiler.rewrite import Wiring
 from opgraph.ir import dtypes
 from opgraph.ir.graph import Graph, Node
 from opgraph.ops.caching import CacheWrite
+from opgraph.ops.elementwise import Comparison
 from opgraph.runtime.plan import Plan
 
 MOVES = (ops.View, ops.Concat, ops.Gather, ops.Scatter, CacheWrite)
@@ -30,6 +33,8 @@ class Watched:
     sources: tuple[str, ...]
     earliest: int
     """The position of the first of `nodes` in the user's graph."""
+    inner: tuple[str, ...]
+    """What `nodes` make on the way, and whose bad values this tensor need not show."""
 
 
 class Watch:
@@ -39,15 +44,17 @@ class Watch:
         self.wiring, self.bindings = Wiring(graph), plan.bindings
         self.by_step: dict[int, list[Watched]] = defaultdict(list)
         self.last_reader: dict[str, Watched] = {}
+        self.results = set(graph.results)
+        self.passed_on = {
+            name for node in graph.nodes for name in node.outputs if self._is_passed_on(name, node)
+        }
+        """Those whose bad values, unless a node drops them, show in a later tensor."""
         known = {*graph.inputs, *graph.states}
         for name, place, step in self._located(plan):
             watched = self._watched(name, place, step, known)
             self.by_step[step].append(watched)
             self.last_reader.update(dict.fromkeys(watched.sources, watched))
             known.add(name)
-        self.results = set(graph.results)
-        self.passed_on = self._passed_on(known)
-        """Those whose bad values, unless a node drops them, show in a later watched tensor."""
         self.caches = {*graph.states} | {
             node.inputs[0]
             for node in graph.nodes
@@ -98,26 +105,37 @@ class Watch:
                 pending += node.inputs
         ordered = tuple(sorted(nodes, key=position.__getitem__))
         earliest = position[ordered[0]] if ordered else 0
-        return Watched(name, place, step, ordered, tuple(sources), earliest)
+        return Watched(
+            name, place, step, ordered, tuple(sources), earliest, self._inner(ordered, sources)
+        )
 
-    def _passed_on(self, watched: set[str]) -> set[str]:
+    def _inner(self, nodes: Sequence[Node], sources: Iterable[str]) -> tuple[str, ...]:
+        """Those of constants alone are left out, as they can be a model's weights."""
+        varying, inner = set(sources), []
+        for node in nodes[:-1]:
+            if not varying.isdisjoint(node.inputs):
+                varying.update(node.outputs)
+                inner += [name for name in node.outputs if name not in self.passed_on]
+        return tuple(name for name in inner if dtypes.is_float(self.graph.descs[name].dtype))
+
+    def _is_passed_on(self, name: str, writer: Node) -> bool:
         """So `where(x > 0, log(x), 0)` is no alarm, whether or not a backend fuses it."""
-        passed: set[str] = set()
-        for node in reversed(self.graph.nodes):
-            for name in node.outputs:
-                # A file's node can be several of ours, and what lies between is not the user's.
-                readers = [r for r in self.wiring.readers[name] if r.origins != node.origins]
-                if name not in self.results and all(
-                    _passes_on(self.graph, reader, watched, passed) for reader in readers
-                ):
-                    passed.add(name)
-        return passed
+        # A file's node can be several of ours, and what lies between is not the user's.
+        readers = [each for each in self.wiring.readers[name] if each.origins != writer.origins]
+        return name not in self.results and all(_passes_on(self.graph, each) for each in readers)
 
 
-def _passes_on(graph: Graph, reader: Node, watched: set[str], passed: set[str]) -> bool:
-    if isinstance(reader.operation, ops.Equal | ops.NotEqual):  # a test for NaN or infinity
-        return True
+def _tests_for_bad_values(graph: Graph, comparison: Node) -> bool:
+    """As `x != x` and `abs(x) < inf` do."""
+    bounds = (graph.constants[name] for name in comparison.inputs if name in graph.constants)
+    return isinstance(comparison.operation, ops.Equal | ops.NotEqual) or any(
+        np.isinf(np.asarray(bound)).all() for bound in bounds
+    )
+
+
+def _passes_on(graph: Graph, reader: Node) -> bool:
+    if isinstance(reader.operation, Comparison):
+        return _tests_for_bad_values(graph, reader)
     return isinstance(reader.operation, (ops.Elementwise, *MOVES)) and all(
-        dtypes.is_float(graph.descs[name].dtype) and (name in watched or name in passed)
-        for name in reader.outputs
+        dtypes.is_float(graph.descs[name].dtype) for name in reader.outputs
     )

@@ -56,6 +56,8 @@ class Options:
             getattr(settings, name).read(value, prefixes)
             for name, value in zip(names, given or [None] * len(names), strict=True)
         ]
+        if values[0] == "stderr":  # as the default is written
+            values[0] = None
         is_own = not prefixes or settings.TELEMETRY_ENABLED.read()
         values.append("OPGRAPH_" if is_own else prefixes[0])
         return cls(*values)
