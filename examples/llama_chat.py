@@ -1,9 +1,12 @@
 """Chat with a Llama-family model, composed from its safetensors.
 
+Under `mpiexec`, each rank holds a share of the heads and of the feed-forward layers.
 Needs opgraph's `examples` extra. The first run downloads 270 MB from huggingface.co.
 """
 
 import argparse
+import io
+import random
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -13,6 +16,7 @@ import numpy as np
 import opgraph as og
 from llama_checkpoint import DEFAULT_MODEL, Checkpoint
 from opgraph import ops
+from opgraph_cpu.cores import usable_cores
 
 Attend = Callable[[int, og.Value, og.Value, og.Value], og.Value]
 """From a layer's number, and its queries, keys and values, each [tokens, heads, head size]."""
@@ -20,24 +24,33 @@ Attend = Callable[[int, og.Value, og.Value, og.Value], og.Value]
 PREFILL_TOKENS = 512  # a longer prompt is fed in pieces, which bounds the memory of a run
 
 
-def add_decoder(model: og.Model, checkpoint: Checkpoint, attend: Attend) -> None:
+def add_decoder(
+    model: og.Model, checkpoint: Checkpoint, attend: Attend, group: og.Group | None = None
+) -> None:
     """Everything but the cache. It predicts the token after each of the `wanted` ones."""
     config, weights = checkpoint.config, checkpoint.weights
     ids, positions = (model.input(name, ("tokens",), "int64") for name in ("ids", "positions"))
     wanted = model.input("wanted", ("predictions",), "int64")
     cos, sin = ops.rotary_tables(positions[:, None], config.rotary_frequencies)
 
-    def linear(name: str, x: og.Value, width: int) -> og.Value:
-        bias = weights.expect(f"{name}.bias", (width,)) if config.has_bias(name) else None
-        return ops.linear(x, weights.expect(f"{name}.weight", (width, x.shape[-1])), bias)
+    def linear(name: str, x: og.Value, shape: tuple[int, int], spread: Callable) -> og.Value:
+        weight = weights.expect(f"{name}.weight", shape)
+        bias = weights.expect(f"{name}.bias", shape[:1]) if config.has_bias(name) else None
+        return spread(x, weight, group, bias) if group else ops.linear(x, weight, bias)
+
+    def outward(name: str, x: og.Value, width: int) -> og.Value:
+        return linear(name, x, (width, config.width), ops.column_parallel_linear)
+
+    def inward(name: str, x: og.Value, width: int) -> og.Value:
+        return linear(name, x, (config.width, width), ops.row_parallel_linear)
 
     def norm(name: str, x: og.Value) -> og.Value:
         return ops.rms_norm(x, weights.expect(f"{name}.weight", x.shape[-1:]), eps=config.eps)
 
     def attention(name: str, layer: int, x: og.Value) -> og.Value:
         def heads(part: str, count: int) -> og.Value:
-            projected = linear(f"{name}.{part}_proj", x, count * config.head_size)
-            split = projected.reshape(x.shape[0], count, config.head_size)
+            projected = outward(f"{name}.{part}_proj", x, count * config.head_size)
+            split = projected.reshape(x.shape[0], -1, config.head_size)
             if part == "v":
                 return split
             normed = norm(f"{name}.{part}_norm", split) if config.norms_heads else split
@@ -45,11 +58,13 @@ def add_decoder(model: og.Model, checkpoint: Checkpoint, attend: Attend) -> None
 
         query = heads("q", config.heads)
         mixed = attend(layer, query, heads("k", config.kv_heads), heads("v", config.kv_heads))
-        return linear(f"{name}.o_proj", mixed.reshape(x.shape[0], -1), config.width)
+        return inward(
+            f"{name}.o_proj", mixed.reshape(x.shape[0], -1), config.heads * config.head_size
+        )
 
     def feed_forward(name: str, x: og.Value) -> og.Value:
-        gate, up = (linear(f"{name}.{part}_proj", x, config.inner) for part in ("gate", "up"))
-        return linear(f"{name}.down_proj", ops.silu(gate) * up, config.width)
+        gate, up = (outward(f"{name}.{part}_proj", x, config.inner) for part in ("gate", "up"))
+        return inward(f"{name}.down_proj", ops.silu(gate) * up, config.inner)
 
     table = weights.expect("model.embed_tokens.weight", (config.vocabulary, config.width))
     x = ops.gather(table, ids).astype("float32")
@@ -61,13 +76,17 @@ def add_decoder(model: og.Model, checkpoint: Checkpoint, attend: Attend) -> None
     model.output("logits", ops.linear(norm("model.norm", ops.gather(x, wanted)), head))
 
 
-def build_model(checkpoint: Checkpoint) -> og.Model:
+def build_model(checkpoint: Checkpoint, group: og.Group | None = None) -> og.Model:
     """One conversation. Its position is data, so every token after the prompt has one plan."""
     model, config = og.Model("llama"), checkpoint.config
     start = model.input("start", (), "int64")
+    if group and config.kv_heads % group.size:
+        raise og.ShapeError(
+            f"expected ranks that divide {config.kv_heads} key heads, found {group.size}"
+        )
 
     def cached(name: str, new: og.Value) -> og.Value:
-        cache = model.state(name, (1, config.kv_heads, "capacity", config.head_size))
+        cache = model.state(name, (1, new.shape[1], "capacity", config.head_size))
         written = ops.write_cache(cache, new.transpose(1, 0, 2)[None], start)
         model.update(cache, written)
         return written
@@ -78,7 +97,7 @@ def build_model(checkpoint: Checkpoint) -> og.Model:
         mixed = ops.attention(queries, keys, values, causal=True, position=start, window=window)
         return mixed[0].transpose(1, 0, 2)
 
-    add_decoder(model, checkpoint, attend)
+    add_decoder(model, checkpoint, attend, group)
     return model
 
 
@@ -93,11 +112,11 @@ def feed(program: og.Program, state: Any, ids: Sequence[int], start: int) -> np.
 
 
 def sampler(backend: str, seed: int | None, **settings: float) -> Callable[[np.ndarray], int]:
-    model, random = og.Model("sampler"), np.random.default_rng(seed)
+    model, draws = og.Model("sampler"), np.random.default_rng(seed)
     logits, uniform = model.input("logits", (1, "vocabulary")), model.input("uniform", (1,))
     model.output("token", ops.sample(logits, uniform, **settings)[0])
     run = model.compile(backend).run
-    return lambda x: run({"logits": x, "uniform": random.random(1, np.float32)})["token"].item()
+    return lambda x: run({"logits": x, "uniform": draws.random(1, np.float32)})["token"].item()
 
 
 def generate(
@@ -126,22 +145,30 @@ def main() -> None:
     parser.add_argument("--temperature", type=float, default=0.0, help="0 is greedy")
     parser.add_argument("--top-k", type=int, default=0, help="0 keeps all")
     parser.add_argument("--top-p", type=float, default=1.0)
-    parser.add_argument("--seed", type=int)
+    parser.add_argument("--seed", type=int, default=random.getrandbits(32))
     options = parser.parse_args()
 
+    group, placement = og.Group.if_launched(), {}
+    if group:
+        options.seed = int(group.broadcast("the seed", np.array(options.seed), 0))  # draw alike
+        options.backend = options.backend.replace("{rank}", str(group.local_rank))
+        if options.backend == "cpu":
+            placement["threads"] = max(1, usable_cores() // group.local_size)
     checkpoint = Checkpoint(options.model)
     prompt = checkpoint.encode_chat(options.prompt, options.max_tokens)
     settings = {name: getattr(options, name) for name in ("temperature", "top_k", "top_p")}
     is_greedy = options.temperature == 0
     choose = np.argmax if is_greedy else sampler(options.backend, options.seed, **settings)
-    program = build_model(checkpoint).compile(options.backend, precision=options.precision)
+    model = build_model(checkpoint, group)
+    program = model.compile(options.backend, precision=options.precision, **placement)
     print(f"{options.model} on {options.backend}, {program.precision} precision", file=sys.stderr)
     text = checkpoint.tokenizer.decode_stream(prompt, skip_special_tokens=True)
+    shown = io.StringIO() if group and group.rank else sys.stdout  # all ranks have the same reply
     for token in generate(program, prompt, options.max_tokens, choose):
         if token in checkpoint.stop_tokens:
             break
-        print(text.step(token) or "", end="", flush=True)
-    print()
+        print(text.step(token) or "", end="", flush=True, file=shown)
+    print(file=shown)
 
 
 if __name__ == "__main__":

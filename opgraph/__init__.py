@@ -6,6 +6,7 @@ from opgraph.compiler.registers import RegisterUse, allocate_registers
 from opgraph.errors import (
     ArgumentError,
     BackendError,
+    CommunicationError,
     DTypeError,
     ExecutionError,
     GraphError,
@@ -27,6 +28,7 @@ from opgraph.ir.layout import Layout
 from opgraph.ir.lazy import LazyArray
 from opgraph.ir.precision import PRECISIONS
 from opgraph.model import Model
+from opgraph.mpi import Group
 from opgraph.ops import GraphOperation, Operation, Value
 from opgraph.runtime import telemetry
 from opgraph.runtime.abi import dtype_code
@@ -52,12 +54,14 @@ __all__ = [
     "Backend",
     "BackendError",
     "BoundProgram",
+    "CommunicationError",
     "Context",
     "DTypeError",
     "ExecutionError",
     "Graph",
     "GraphError",
     "GraphOperation",
+    "Group",
     "KernelCall",
     "Layout",
     "LazyArray",

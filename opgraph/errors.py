@@ -63,6 +63,10 @@ class NumericsError(ExecutionError):
     """Under `check_numerics`, a node made a NaN or an infinity, or a feed or weight brought one."""
 
 
+class CommunicationError(OpGraphError):
+    """The ranks of a Group disagree, or one has ended."""
+
+
 class MemoryCorruptionError(BackendError):
     """Under `memory_coloring`, a kernel used memory that is not its own, or was never written."""
 

@@ -143,7 +143,8 @@ class Model:
                 name: self.tensor(name).name for name in as_names(keep) if name not in self._outputs
             }
             graph = attrs.evolve(self.graph, outputs=self._outputs | kept)
-            if not graph.results:
+            has_effects = any(node.operation.has_effects for node in graph.nodes)
+            if not (graph.results or has_effects):
                 raise GraphError(f"expected {self.name!r} to have an output; call model.output()")
             options |= {"threads": threads, "precision": precision}
             device, settings = open_with_settings(backend, options)

@@ -68,7 +68,7 @@ def test_every_operation_has_a_row():
     built_in = {
         kind.__name__
         for kind in subclasses(og.Operation)
-        if kind.__module__.startswith("opgraph.ops.")
+        if kind.__module__.startswith("opgraph.ops.") and not kind.has_effects  # no backend's job
     }
     assert built_in - ABSTRACT - used == set()
 

@@ -39,6 +39,8 @@ FAMILIES = {
     "shaping": "Padding, repeating and masking",
     "sizes": "Tensors from sizes",
     "quantization": "Quantisation",
+    "communicating": "[Several ranks](mpi.md)",
+    "parallel": "[Several ranks](mpi.md)",
 }
 
 

@@ -24,6 +24,7 @@ from opgraph.compiler.passes.simplify import simplify
 from opgraph.compiler.passes.softmax import recognize_softmax
 from opgraph.compiler.passes.tied import share_tied_weights
 from opgraph.compiler.passes.transposes import cancel_transposes
+from opgraph.compiler.passes.turns import chain_exchanges
 from opgraph.compiler.target import Target
 from opgraph.compiler.watching import Watcher
 from opgraph.errors import ArgumentError
@@ -81,9 +82,8 @@ def optimize(
                 graph = run(name, _PASSES[name], graph, target)
         return graph
 
-    graph = apply(
-        run("decompose", decompose, graph, target, keep_coarse=True), *_TIDY, "rows", "dead"
-    )
+    graph = run("decompose", decompose, graph, target, keep_coarse=True)
+    graph = apply(run("turns", chain_exchanges, graph), *_TIDY, "rows", "dead")
     graph = run("ranges", check_ranges_first, graph)
     if not target.checks_indices:
         graph = run("indices", guard_indices, graph)

@@ -192,7 +192,8 @@ class GraphBuilder:
 
 def infer(operation: Operation, descs: Sequence[TensorDesc]) -> Sequence[TensorDesc]:
     """`infer_shape`, with a clear error if a user's own rule returns something else."""
-    if operation.decompose is None and operation.reference is None and not operation.is_native:
+    runs_itself = operation.is_native or operation.has_effects
+    if operation.decompose is None and operation.reference is None and not runs_itself:
         raise GraphError(f"expected {type(operation).__name__} to define decompose or reference")
     try:
         found: object = operation.infer_shape(descs)

@@ -53,6 +53,9 @@ class Operation:
     folds: ClassVar[bool] = True
     """Whether the compiler may compute it in numpy when its inputs are constants."""
 
+    has_effects: ClassVar[bool] = False
+    """Whether it must run even if nothing reads its outputs, as an exchange between ranks must."""
+
     is_native: ClassVar[bool] = False
     """Whether it brings its own kernel, and so needs neither of the next two."""
 

@@ -28,7 +28,7 @@ class Dispatch(Target):
         self._backends_own: set[type] = set()
 
     def declines(self, operation: ops.Operation, inputs: Sequence[TensorDesc]) -> str | None:
-        if isinstance(operation, Moved):
+        if isinstance(operation, Moved) or operation.has_effects:
             return "it is placed on the host"
         if not isinstance(operation, NativeOperation):
             return self._backend.declines(operation, inputs)
@@ -37,12 +37,13 @@ class Dispatch(Target):
         return operation.declines(inputs)
 
     def fuses(self, operation: ops.Operation, inputs: Sequence[TensorDesc]) -> bool:
-        return not isinstance(operation, NativeOperation) and self._backend.fuses(operation, inputs)
+        is_foreign = isinstance(operation, NativeOperation) or operation.has_effects
+        return not is_foreign and self._backend.fuses(operation, inputs)
 
     def expand(
         self, operation: ops.Operation, inputs: Sequence[ops.Value]
     ) -> ops.Value | Sequence[ops.Value] | None:
-        if isinstance(operation, NativeOperation) or not inputs:
+        if isinstance(operation, NativeOperation) or operation.has_effects or not inputs:
             return None
         nodes = inputs[0].builder.nodes
         mark = len(nodes)
@@ -64,7 +65,9 @@ class Dispatch(Target):
         return self._backend.lower(operation, inputs, outputs), None
 
     def is_written_in_numpy(self, operation: ops.Operation) -> bool:
-        """Whether its author, the user, meant it to run on the host."""
+        """Whether its author meant it to run on the host: a user's op, or an exchange."""
+        if operation.has_effects:
+            return True
         return operation.reference is not None and not (
             is_built_in(operation)
             or isinstance(operation, NativeOperation)

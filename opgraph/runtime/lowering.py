@@ -126,7 +126,8 @@ class LoweredProgram:
             if isinstance(step.operation, Moved):
                 continue
             if self.target.is_written_in_numpy(step.operation):
-                moved.append(HostNode(describe(step.origins), "it is written in numpy"))
+                why = "it uses MPI" if step.operation.has_effects else "it is written in numpy"
+                moved.append(HostNode(describe(step.origins), why))
             else:
                 refused.append(HostNode(describe(step.origins) or str(step.operation), reason))
         operations = [step.operation for step in self._refusals]

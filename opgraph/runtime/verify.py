@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from opgraph.compiler import pipeline
-from opgraph.errors import VerificationError
+from opgraph.errors import ArgumentError, VerificationError
 from opgraph.ir import dtypes
 from opgraph.ir.dtypes import Array, DType
 from opgraph.ir.graph import Graph
@@ -38,6 +38,9 @@ class VerifyingProgram(Program):
         settings: Settings,
     ) -> None:
         super().__init__(graph, device, memory, skip, settings)
+        if exchange := next((n for n in self.graph.nodes if n.operation.has_effects), None):
+            with Blame(*exchange.origins):
+                raise ArgumentError("expected no exchange between ranks, as verify would repeat it")
         self._original, skip = graph, settings.skipped(skip)
         traced = attrs.evolve(graph, aliases={name: name for name in graph.origins})
         optimized = pipeline.optimize(traced, self._lowered.target, skip, self.precision)

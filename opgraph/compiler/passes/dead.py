@@ -12,7 +12,7 @@ def remove_dead_nodes(graph: Graph, target: Target) -> Graph:
     needed = {*graph.results, *graph.inputs, *graph.states}
     nodes = []
     for node in reversed(graph.nodes):
-        if not needed.isdisjoint(node.outputs):
+        if node.operation.has_effects or not needed.isdisjoint(node.outputs):
             needed.update(node.inputs, node.outputs)
             nodes.append(node)
     return attrs.evolve(
