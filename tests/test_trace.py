@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+import re
 
 import networkx
 import pytest
@@ -88,8 +89,11 @@ def test_the_originals_log_is_read_among_other_output(trace):
         ("tensor_free", ("leak", "")),
     ],
 )
-def test_faults_in_the_originals_log(trace, lacks, expected):
-    status, printed = trace(ORIGINAL.replace(lacks, "custom"), "--json")
+@pytest.mark.parametrize("numbers", ["012345", "021435", "123456", "000000"])
+def test_faults_in_the_originals_log(trace, lacks, expected, numbers):
+    text = re.sub(r'(?<="correlation_id":)\d', lambda old: numbers[int(old[0])], ORIGINAL)
+    status, printed = trace(text.replace(lacks, "custom"), "--json")
+    assert json.loads(printed)["dropped"] == 0
     assert (status, [(f["kind"], f["node"]) for f in json.loads(printed)["findings"]]) == (
         3,
         [expected],

@@ -87,7 +87,9 @@ def _memory(usage: Usage) -> Iterator[tuple[str, str]]:
 def _notes(log: Log, analysis: Analysis) -> Iterator[str]:
     if log.damaged_lines:
         yield printable(f"Lines that cannot be read: {log.damaged_lines:,} ({log.first_damage}).")
-    if analysis.dropped:
+    if analysis.dropped and not analysis.sees_host_waits:
+        yield "Events are missing. In this format, a finding may come from the lack of one."
+    elif analysis.dropped:
         yield (
             "Events are missing, so peaks are too low and nothing is checked across a gap. "
             "If they were dropped, raise OPGRAPH_TELEMETRY_BUFFER_SIZE."

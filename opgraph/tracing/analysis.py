@@ -42,7 +42,7 @@ def analyse(events: Iterable[Event]) -> Analysis:
     for event in events:
         kind, process = event["event_type"], event.get("process_id")
         number, session = event.get("correlation_id"), sessions.get(process)
-        if session is None or kind == "telemetry_start" or (number == 0 and session.expected):
+        if session is None or kind == "telemetry_start" or (number == 0 and session.expected > 1):
             if session:
                 session.close()
             session = sessions[process] = _Session(result, findings, usage, process is not None)
@@ -70,15 +70,15 @@ class _Session:
     """From one start of telemetry in one process to its stop."""
 
     def __init__(
-        self, result: Analysis, findings: Findings, usage: defaultdict[str, Usage], sees_host: bool
+        self, result: Analysis, findings: Findings, usage: defaultdict[str, Usage], is_ours: bool
     ) -> None:
-        self._result, self._findings = result, findings
+        self._result, self._findings, self._is_ours = result, findings, is_ours
         self.expected = self._missing = 0
         self._open_runs: set[int] = set()
         self._memory = memory = Memory(findings, usage)
-        self._ordering = ordering = Ordering(findings, memory.places, sees_host)
+        self._ordering = ordering = Ordering(findings, memory.places, sees_host=is_ours)
         result.sessions += 1
-        result.sees_host_waits &= sees_host
+        result.sees_host_waits &= is_ours
         self.handlers: dict[str, Callable[[Event], None]] = {
             "tensor_allocate": memory.tensor_allocate,
             "tensor_free": memory.tensor_free,
@@ -103,10 +103,11 @@ class _Session:
         }
 
     def jump_to(self, number: int) -> None:
-        """A gap in the numbers is events that were dropped, or that another thread logs late."""
+        """In our logs a gap is dropped events. The original's threads also log out of order."""
         self._missing += max(number - self.expected, -1)
-        self._lose_events()
         self.expected = max(self.expected, number + 1)
+        if self._is_ours:
+            self._lose_events()
 
     def close(self) -> None:
         self._result.dropped += max(self._missing, 0)
@@ -147,6 +148,8 @@ class _Session:
         self._findings.add(kind, event, description + place, key=key)
 
     def _stop(self, event: Event) -> None:
-        if (dropped := metadata(event).get("events_dropped", 0)) > self._missing:
-            self._missing = dropped
+        dropped = metadata(event).get("events_dropped", 0)
+        seen = self._missing if self._is_ours else 0
+        self._missing = max(dropped, seen)
+        if dropped > seen:
             self._lose_events()
