@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable, Mapping
 from typing import Any, overload
 
@@ -17,6 +16,7 @@ from opgraph.ir.dims import DimLike, SymbolicDim
 from opgraph.ir.dtypes import DTypeLike
 from opgraph.ir.graph import Graph, as_names
 from opgraph.ir.origin import Blame, Origin, blame_call, user_location
+from opgraph.ir.text import suggestion
 from opgraph.ops.builder import GraphBuilder
 from opgraph.ops.views import expect_shape
 from opgraph.runtime.memory import MemoryManager
@@ -73,10 +73,7 @@ class Model:
         """The tensor that has this name in `print(model)`, or in the file that it was read from."""
         found = self.builder.aliases.get(name, name)
         if found not in self.builder.descs:
-            similar = difflib.get_close_matches(
-                str(name), self.builder.aliases or self.builder.descs
-            )
-            hint = f"; did you mean {' or '.join(map(repr, similar))}?" if similar else ""
+            hint = suggestion(name, self.builder.aliases or self.builder.descs)
             raise GraphError(f"expected a tensor of {self.name!r}, found {name!r}{hint}")
         return ops.Value(self.builder, found)
 

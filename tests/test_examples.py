@@ -47,7 +47,8 @@ def test_python_in_the_docs_runs(page, tmp_path):
 def test_importing_loads_nothing_slow(tmp_path):
     loaded = output_of("-c", "import opgraph, sys; print(*sys.modules)", folder=tmp_path).split()
     assert "opgraph.model" in loaded
-    assert not {"networkx", "ml_dtypes", "onnx", "opgraph_cpu"} & set(loaded)
+    slow = "networkx ml_dtypes onnx opgraph_cpu difflib fractions hashlib subprocess tempfile"
+    assert not set(slow.split()) & set(loaded)
 
 
 def test_the_generated_docs_are_current():

@@ -81,9 +81,13 @@ def test_a_model_converts_to_an_operation_for_any_of_its_shapes():
     assert context.memory.stats().blocks == 1  # the weight, packed once
 
 
-def test_execute_works_in_the_callers_workspace():
+def exp_times_itself():
     nodes = [og.Node(ops.Exp(), "x", "e"), og.Node(ops.Matmul(), ["e", "x"], "y")]
-    graph, x = og.GraphOperation("g", ["x"], ["y"], nodes), noise(40, 40)
+    return og.GraphOperation("g", ["x"], ["y"], nodes)
+
+
+def test_execute_works_in_the_callers_workspace():
+    graph, x = exp_times_itself(), noise(40, 40)
     context, pack = og.Context(memory=og.MemoryManager()), og.VariantPack([x], [np.empty_like(x)])
     size = graph.setup(pack, context)
     assert size >= x.nbytes
@@ -93,10 +97,37 @@ def test_execute_works_in_the_callers_workspace():
     assert_close(pack.out_tensors[0], np.exp(x.astype(np.float64)) @ x, 1e-4)
 
 
+def test_a_repeated_operation_follows_its_pack_and_its_workspace():
+    graph, context = exp_times_itself(), og.Context(memory=og.MemoryManager())
+    for seed, (size, dtype) in enumerate(2 * [(4, "f4"), (40, "f4"), (4, "f8"), (4, "f4")]):
+        x = noise(size, size, dtype=dtype, seed=seed)
+        expected = np.exp(x.astype(np.float64)) @ x
+        assert_close(cycle(graph, [x], context)[0], expected, 1e-4)
+        for y in (np.empty_like(x), np.empty_like(x).T):
+            graph.execute(og.VariantPack([x], [y]), None, context)
+            assert_close(y, expected, 1e-4)
+
+
+def test_a_repeated_operation_still_has_its_arguments_checked():
+    graph, x = exp_times_itself(), noise(40, 40)
+    context, pack = og.Context(memory=og.MemoryManager()), og.VariantPack([x], [np.empty_like(x)])
+    block, small = (context.memory.allocate_block(n) for n in (graph.setup(pack, context), 8))
+    workspace = context.memory.get_block_ptr(block)
+    graph.execute(pack, workspace, context)
+    with pytest.raises(og.ShapeError):
+        graph.setup(og.VariantPack([x], [x[1:].copy()]), context)
+    with pytest.raises(og.PoolError, match="found 8"):
+        graph.execute(pack, context.memory.get_block_ptr(small), context)
+    context.memory.free_block(block)
+    with pytest.raises(og.PoolError, match="freed"):
+        graph.execute(pack, workspace, context)
+
+
 def test_an_operation_may_run_in_place():
-    x = A.copy()
-    ops.Add().execute(og.VariantPack([x, B], [x]), None, og.Context())
-    assert_same(x, A + B)
+    x, context = A.copy(), og.Context()
+    for _ in range(2):
+        ops.add.execute(og.VariantPack([x, B], [x]), None, context)
+    assert_same(x, A + B + B)
 
 
 def test_tensors_speak_dlpack():

@@ -181,14 +181,25 @@ def test_a_large_output_is_reused_only_once_its_last_view_is_gone():
 def test_shapes_share_one_arena_and_a_bounded_cache():
     program = layers().compile(memory=og.MemoryManager())
     weights = program.memory.stats().used
-    for rows in [*range(200), 150, 151]:
+    for rows in [*range(200), 150, 151, 0]:
         program.run({"x": noise(rows, 64)})
     cache = program.plan_cache_info()
-    assert (cache.hits, cache.misses, cache.currsize) == (2, 200, 128)
+    assert (cache.hits, cache.misses, cache.currsize) == (0, 201, 128)
     largest = max(program.plan(rows=rows).arena_bytes for rows in range(200))
     assert program.memory.stats().used == weights + largest
     program.trim()
     assert program.memory.stats().used == weights
+
+
+def test_shapes_that_come_back_run_in_the_arena_as_it_has_grown():
+    model, weight = og.Model(), noise(8, 8)
+    model.output("y", ops.exp(model.input("x", ("rows", 8))) @ weight)
+    program = model.compile(memory=og.MemoryManager())
+    for seed, rows in enumerate([2, 3, 2, 70_000, 3, 2, 70_000]):
+        x = noise(rows, 8, seed=seed)
+        assert_close(program.run({"x": x})["y"], np.exp(x.astype(np.float64)) @ weight, 1e-4)
+    with pytest.raises(og.DTypeError, match="complex"):
+        program.run({"x": np.ones((2, 8), np.complex64)})
 
 
 def test_memory_returns_when_a_program_is_dropped():

@@ -8,9 +8,20 @@
 
 #include "executor.h"
 
-static PyTypeObject *array_type;
+static PyTypeObject *array_type, *tensor_type;
+static Py_ssize_t tensor_array_offset;
 
-void og_set_array_type(uintptr_t type) { array_type = (PyTypeObject *)type; }
+void og_set_array_types(uintptr_t array, uintptr_t tensor_slot) {
+  array_type = (PyTypeObject *)array;
+  tensor_type = PyDescr_TYPE(tensor_slot);
+  tensor_array_offset = ((PyMemberDescrObject *)tensor_slot)->d_member->offset;
+}
+
+/* The item itself, or the array that a Tensor holds for life. NULL if it is neither. */
+static PyArrayObject *array_of(PyObject *item) {
+  if (Py_TYPE(item) == tensor_type) item = *(PyObject **)((char *)item + tensor_array_offset);
+  return item && Py_TYPE(item) == array_type ? (PyArrayObject *)item : NULL;
+}
 
 static bool is_resident(const og_execution *execution, int32_t array) {
   return execution->staging.offsets && execution->staging.offsets[array] == OG_RESIDENT;
@@ -25,9 +36,8 @@ static bool attach_group(og_execution *execution, PyObject *group, int32_t first
       execution->on_host[i] = execution->slots[OG_FIRST_ARRAY_SLOT + i]; /* to find overlaps */
       continue;
     }
-    PyObject *item = PySequence_Fast_GET_ITEM(group, i - first);
-    if (Py_TYPE(item) != array_type) return false;
-    PyArrayObject *array = (PyArrayObject *)item;
+    PyArrayObject *array = array_of(PySequence_Fast_GET_ITEM(group, i - first));
+    if (!array) return false;
     if (PyArray_TYPE(array) != specs[i].numpy_type || PyArray_NDIM(array) != specs[i].rank ||
         !PyArray_CHKFLAGS(array, flags) || !PyArray_ISNBO(PyArray_DESCR(array)->byteorder))
       return false;

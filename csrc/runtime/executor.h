@@ -113,12 +113,12 @@ int og_execute(og_execution *execution, int32_t begin, int32_t end);
 int og_start(og_execution *execution, int32_t begin, int32_t end);
 int og_wait(og_execution *execution);
 
-/* Takes id(numpy.ndarray), once, before any og_attach. */
-void og_set_array_type(uintptr_t type);
+/* Takes id(numpy.ndarray) and id(Tensor._array), once, before any og_attach. */
+void og_set_array_types(uintptr_t array, uintptr_t tensor_slot);
 
-/* Point at numpy arrays, given the id() of a list or tuple of each group. Gives OG_MISMATCH unless
- * all are dense arrays as specified and no written one overlaps another. The slot of a resident
- * tensor is already set, and its item is ignored. */
+/* Point at numpy arrays or host Tensors, given the id() of a list or tuple of each group. Gives
+ * OG_MISMATCH unless all are dense arrays as specified and no written one overlaps another. The
+ * slot of a resident tensor is already set, and its item is ignored. */
 int og_attach(og_execution *execution, uintptr_t read, uintptr_t written);
 
 /* og_execute of every step, or OG_MISMATCH if Python has first to set up `log`. */

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import functools
 import json
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,6 +17,7 @@ from opgraph.ir import dtypes
 from opgraph.ir.desc import TensorDesc, require_shape
 from opgraph.ir.dtypes import Array
 from opgraph.ir.lazy import LazyArray
+from opgraph.ir.text import suggestion
 
 _DTYPES = {
     "BOOL": "bool",
@@ -41,8 +41,7 @@ class Weights(Mapping[str, LazyArray]):
 
     def __getitem__(self, name: str) -> LazyArray:
         if name not in self._files:
-            similar = difflib.get_close_matches(str(name), self._files)
-            hint = f"; did you mean {' or '.join(map(repr, similar))}?" if similar else ""
+            hint = suggestion(name, self._files)
             raise MissingWeightError(f"{self.path}: expected a weight {name!r}, found none{hint}")
         if name not in self._handed_out:
             self._handed_out[name] = self._files[name].tensor(name)

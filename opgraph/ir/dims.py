@@ -7,7 +7,6 @@ division, min, max, broadcasting) becomes an opaque factor that is computed once
 
 from __future__ import annotations
 
-import hashlib
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -284,6 +283,8 @@ def _opaque(function: Callable[..., Dim], arguments: Iterable[Dim], nonnegative:
     arguments = tuple(arguments)
     text = f"{function.__name__}({', '.join(map(str, arguments))})"
     if len(text) > _LONGEST_FACTOR_TEXT:
+        import hashlib  # slow to import, so only on first use
+
         # A chain of slices mentions each size twice, which would double the text at every link.
         text = f"{function.__name__}#{hashlib.blake2s(text.encode(), digest_size=12).hexdigest()}"
     factor = _Factor(text, function, arguments, nonnegative, symbols_of(arguments))

@@ -40,6 +40,10 @@ def _named(name: str) -> DType:
 
 
 def as_dtype(dtype: DTypeLike) -> DType:
+    return _supported(dtype) if isinstance(dtype, np.dtype) else _look_up(dtype)
+
+
+def _look_up(dtype: DTypeLike) -> DType:
     try:
         name = dtype if isinstance(dtype, str) and dtype in KINDS else name_of(np.dtype(dtype))
     except (TypeError, ValueError):
@@ -47,6 +51,9 @@ def as_dtype(dtype: DTypeLike) -> DType:
     if name not in KINDS or dtype is None:
         raise DTypeError(f"expected one of the dtypes {', '.join(KINDS)}; found {dtype}")
     return _named(name)
+
+
+_supported = functools.cache(_look_up)
 
 
 def kind_of(dtype: DType) -> Kind:
@@ -77,14 +84,16 @@ def require_kind(dtype: DType, *kinds: Kind) -> None:
 
 
 def require_same(*dtypes: DType) -> DType:
-    if any(dtype != dtypes[0] for dtype in dtypes):
+    if dtypes.count(dtypes[0]) < len(dtypes):
         found = " and ".join(map(str, dtypes))
         raise DTypeError(f"expected operands of one dtype, found {found}; convert with ops.cast")
     return dtypes[0]
 
 
 def as_array(value: object) -> Array:
-    if isinstance(value, np.ma.MaskedArray):
+    if type(value) is np.ndarray:
+        return value
+    if isinstance(value, np.ndarray) and isinstance(value, np.ma.MaskedArray):  # `ma` loads slowly
         raise DTypeError("expected a plain array, found a masked one; use its filled() method")
     try:
         return np.asarray(value)
@@ -107,22 +116,29 @@ def _converted(array: Array, dtype: DType) -> Array:
     if array.size == 0:
         return np.empty(array.shape, dtype)
     found = KINDS.get(name_of(array.dtype))
-    if array.dtype == object and all(isinstance(item, int) for item in array.flat):
+    is_object = array.dtype.kind == "O"
+    if is_object and all(isinstance(item, int) for item in array.flat):
         found = "integer"  # Python integers beyond 64 bits
     if found is None or (found == "float" and not is_float(dtype)):
         raise DTypeError(f"expected {dtype} values, found {array.dtype}")
     if is_float(dtype):
-        with np.errstate(all="ignore"):
-            source = array.astype(FLOAT64) if array.dtype == object else array
-            converted = source.astype(dtype)
+        source = array.astype(FLOAT64) if is_object else array
+        converted = _cast_quietly(source, dtype)
         misfits = np.isinf(converted)
-        if misfits.any():
-            misfits &= np.isfinite(source)
+        if not np.count_nonzero(misfits):
+            return converted
+        misfits &= np.isfinite(source)
+    elif np.can_cast(array.dtype, dtype):
+        return array.astype(dtype)
     else:
         low, high = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        source = array.view(np.uint8) if found == "bool" else array
-        misfits = np.asarray((source < low) | (source > high))
+        misfits = np.asarray((array < low) | (array > high))
         converted = array if misfits.any() else array.astype(dtype)
     if misfits.any():
         raise DTypeError(f"expected values that fit {dtype}, found {array[misfits][0]}")
     return converted
+
+
+@np.errstate(all="ignore")
+def _cast_quietly(array: Array, dtype: DType) -> Array:
+    return array.astype(dtype)

@@ -13,6 +13,14 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """For the end of a message about an unknown name: the known ones that are like it, if any."""
+    import difflib  # slow to import, so only on first use
+
+    similar = difflib.get_close_matches(str(name), known)
+    return f"; did you mean {' or '.join(map(repr, similar))}?" if similar else ""
+
+
 def tally(names: Iterable[str]) -> str:
     """Such as "2 Add, Gelu", in order of first appearance."""
     counts = Counter(names)

@@ -6,8 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Mapping
-from fractions import Fraction
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import numpy as np
@@ -24,6 +23,9 @@ from opgraph.ops.indexing import gather
 from opgraph.ops.maths import round
 from opgraph.ops.sizes import PlanConstant
 from opgraph.ops.value import Value
+
+if TYPE_CHECKING:
+    from fractions import Fraction
 
 _ROUNDINGS: dict[str, Any] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
@@ -87,7 +89,7 @@ class Taps(PlanConstant):
         if not (radius and self.sampling.antialias):
             return 2 * radius or 1
         if self.scale:
-            return 2 * math.ceil(radius / min(self.scale, Fraction(1)))
+            return 2 * max(math.ceil(radius / self.scale), radius)
         return 2 * dims.maximum(
             (radius * self.length + self.new_length - 1) // self.new_length, radius
         )
@@ -105,7 +107,7 @@ class Taps(PlanConstant):
         length, new_length, count = TensorDesc(
             (self.length, self.new_length, self.count)
         ).static_shape
-        scale = self.scale or Fraction(new_length or 1, length or 1)
+        scale = self.scale or _fraction(new_length or 1, length or 1)
         centers = self._centers(np.arange(new_length, dtype=float), length, scale)
         if sampling.mode == "nearest":
             indices, weights = (
@@ -168,9 +170,7 @@ def resize(
     for axis in sorted({*lengths, *factors}, reverse=True):
         length, scale = x.shape[axis], _as_ratio(factors[axis]) if axis in factors else None
         region = tuple(crops.get(axis, (0, 1))) if is_cropped else (0, 1)
-        new_length = (
-            dims.as_dim(lengths[axis]) if axis in lengths else _scaled(length, scale or Fraction(1))
-        )
+        new_length = dims.as_dim(lengths[axis]) if axis in lengths else _scaled(length, scale or 1)
         if new_length == length and scale in (None, 1) and region == (0, 1):
             continue
         dtype = y.dtype if dtypes.is_float(y.dtype) else dtypes.FLOAT32
@@ -197,11 +197,17 @@ def _as_ratio(scale: float) -> Fraction:
     """The simple fraction that a float32 scale stands for: 10 * 0.7 must give 7, not 6."""
     if not 0 < scale < 2**31:
         raise ArgumentError(f"expected a positive scale, found {scale}")
-    candidates = (Fraction(float(scale)).limit_denominator(2**bits) for bits in range(200))
+    candidates = (_fraction(float(scale)).limit_denominator(2**bits) for bits in range(200))
     return next(ratio for ratio in candidates if np.float32(float(ratio)) == np.float32(scale))
 
 
-def _scaled(length: Dim, scale: Fraction) -> Dim:
+def _fraction(*parts: Any) -> Fraction:
+    from fractions import Fraction  # slow to import, so only on first use
+
+    return Fraction(*parts)
+
+
+def _scaled(length: Dim, scale: Fraction | int) -> Dim:
     return length * scale.numerator // scale.denominator
 
 

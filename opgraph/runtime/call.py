@@ -56,7 +56,7 @@ class Call:
         _check_names(graph, "output", out, graph.outputs, all_needed=False)
         _check_names(graph, "state", state, graph.states, all_needed=True)
         settle(feeds.values(), itertools.chain(out.values(), state.values()))
-        self._sources = [_unwrap(feeds[name]) for name in graph.inputs]
+        self._sources = [feeds[name] for name in graph.inputs]
         self.read = list(map(self._as_feed, graph.inputs, self._sources))
         states = [self._as_state(name, state[name]) for name in graph.states]
         self.plan = planner(
@@ -76,7 +76,7 @@ class Call:
                 self.outputs[name] = new_array(shape, dtype, self.plan.new_output)
             self._targets.append(_as_argument(self.outputs[name]))
         self._targets += states
-        self.written = [_dense(target, target.dtype) for target in self._targets]
+        self.written = list(map(_dense, self._targets))
         self._staged_targets = [
             (target, staged)
             for target, staged in zip(self._targets, self.written, strict=True)
@@ -85,7 +85,7 @@ class Call:
 
     @property
     def has_residents(self) -> bool:
-        return any(isinstance(each, DeviceTensor) for each in (*self.read, *self.written))
+        return DeviceTensor in map(type, self.read + self.written)
 
     def footprint(self) -> in_flight.Footprint:
         """What a queued run still uses. Its numpy feeds have been packed."""
@@ -99,7 +99,7 @@ class Call:
 
     def own_staging(self) -> None:
         """Prepare for `refresh`, which must not write to memory that a conversion only borrowed."""
-        feeds = zip(self._sources, self.read, strict=True)
+        feeds = zip(map(_unwrap, self._sources), self.read, strict=True)
         self.read = [array if array is source else self._copy(array) for source, array in feeds]
 
     def attach(self, execution: Execution) -> None:
@@ -135,7 +135,7 @@ class Call:
         return self.outputs.copy()
 
     def _staged_feeds(self) -> list[tuple[str, Any, Argument]]:
-        feeds = zip(self._graph.inputs, self._sources, self.read, strict=True)
+        feeds = zip(self._graph.inputs, map(_unwrap, self._sources), self.read, strict=True)
         return [(name, source, staged) for name, source, staged in feeds if staged is not source]
 
     def _copy(self, feed: Argument) -> Any:
@@ -145,10 +145,12 @@ class Call:
 
     def _as_feed(self, name: str, value: object) -> Argument:
         dtype = self._graph.descs[name].dtype
+        if type(value) is np.ndarray and value.dtype is dtype and value.flags.carray:
+            return value
         with Blame(self._graph.declarations[name]):
             if isinstance(value, DeviceTensor):
                 return self._resident(value, dtype)
-            feed: Array = _dense(dtypes.convert(value, dtype), dtype)
+            feed: Array = _dense(dtypes.convert(_unwrap(value), dtype))
             return feed
 
     def _as_state(self, name: str, value: object) -> Argument:
@@ -188,6 +190,12 @@ class Call:
 def _check_names(
     graph: Graph, what: str, given: object, expected: Collection[str], all_needed: bool
 ) -> None:
+    if (
+        type(given) is dict
+        and len(given) == len(expected)
+        and all(map(given.__contains__, expected))
+    ):
+        return
     if not isinstance(given, Mapping):
         with blame_call(graph.name):
             raise ArgumentError(f"expected a dict of each {what}, found {type(given).__name__}")
@@ -221,12 +229,12 @@ def _overlap(a: Any, b: Any, on_host: Callable[[Array, Array], bool]) -> bool:
     return on_host(a, b)
 
 
-def _dense(array: Argument, dtype: DType) -> Any:
+def _dense(array: Argument) -> Any:
     """`array` itself if kernels can use it. numpy has two equal int64s with different codes."""
     if isinstance(array, DeviceTensor):
         return array
-    dtype = dtypes.as_dtype(dtype)
-    if array.flags.c_contiguous and array.flags.aligned and array.dtype.num == dtype.num:
+    dtype, flags = dtypes.as_dtype(array.dtype), array.flags
+    if flags.c_contiguous and flags.aligned and array.dtype.num == dtype.num:
         return array
     dense = new_array(array.shape, dtype)
     dense[...] = array

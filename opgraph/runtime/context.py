@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import deque
 from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
@@ -15,15 +16,22 @@ from opgraph.ir.desc import TensorDesc
 from opgraph.ir.dtypes import DTypeLike
 from opgraph.ir.origin import blame_call
 from opgraph.ops.builder import natural_dtype, trace
-from opgraph.ops.identity import key_of
+from opgraph.ops.identity import is_built_in, key_of
+from opgraph.runtime import in_flight
+from opgraph.runtime._native import lib
 from opgraph.runtime.call import Call
 from opgraph.runtime.colors import UNWRITTEN
 from opgraph.runtime.device import Device
+from opgraph.runtime.execution import Execution
 from opgraph.runtime.memory import MemoryManager, memory_for
 from opgraph.runtime.program import Program
 from opgraph.runtime.runner import CACHED_PLANS, Runner
 from opgraph.runtime.settings import Settings, open_with_settings
 from opgraph.runtime.tensor import Tensor, borrow_tensor, copy_tensor, empty_tensor
+
+_KNOWN_SHAPES = 8
+_SEQUENCES = (list, tuple)
+_og_attach, _og_run, _queued_runs = lib.og_attach, lib.og_run, in_flight.runs
 
 
 @attrs.define
@@ -41,6 +49,14 @@ class _Request:
     key: Hashable
     descs: tuple[TensorDesc, ...]
     operation: ops.Operation = attrs.field(eq=False)
+
+
+class _Known:
+    """An operation, which its key needs alive, and its executions for the latest few shapes."""
+
+    def __init__(self, operation: ops.Operation) -> None:
+        self.operation = operation
+        self.executions: deque[Execution] = deque(maxlen=_KNOWN_SHAPES)
 
 
 class Context:
@@ -61,6 +77,7 @@ class Context:
         self.memory = memory_for(self.device, memory, settings.memory_coloring)
         self._new_runner = functools.partial(Runner, self.device, self.memory, settings)
         self._runner = self._new_runner()
+        self._known: dict[Hashable, _Known] = {}
         self._programs = functools.lru_cache(CACHED_PLANS)(
             functools.partial(_compile, self.device, self.memory, settings)
         )
@@ -87,10 +104,21 @@ class Context:
             return borrow_tensor(source, self._runner.stream)
 
     def setup(self, operation: ops.Operation, pack: VariantPack) -> int:
-        return self._call(operation, *_unpack(operation, pack)).plan.arena_bytes
+        executions, read, written = self._recall(operation, pack)
+        for execution in executions:
+            if not _og_attach(execution.native, id(read), id(written)):
+                return execution.plan.arena_bytes
+        return self._prepare(operation, pack).plan.arena_bytes
 
     def execute(self, operation: ops.Operation, pack: VariantPack, workspace: Any) -> None:
-        self._run(operation, self._call(operation, *_unpack(operation, pack)), workspace)
+        executions, read, written = self._recall(operation, pack)
+        for execution in executions:
+            if not execution.plan.arena_bytes or self._lend_arena(execution, workspace):
+                if not (status := _og_run(execution.native, id(read), id(written))):
+                    return
+                if status != lib.OG_MISMATCH:
+                    execution.check(status)
+        self._run(operation, self._prepare(operation, pack), workspace)
 
     def forward(self, operation: ops.Operation, inputs: Sequence[Any]) -> list[Tensor]:
         return list(self._run(operation, self._call(operation, inputs, None), None).values())
@@ -105,7 +133,42 @@ class Context:
     def __exit__(self, *_: object) -> None:
         self.synchronize()
         self._programs.cache_clear()
+        self._known.clear()
         self._runner = self._new_runner()
+
+    def _recall(
+        self, operation: ops.Operation, pack: VariantPack
+    ) -> tuple[Sequence[Execution], Sequence[Any], Sequence[Any]]:
+        """The executions that may suit the pack, which C decides, and its tensors for C to read."""
+        known = self._known.get(id(operation)) or self._known.get(key_of(operation))
+        if known and type(pack) is VariantPack and not _queued_runs:
+            inputs, outputs = pack.in_tensors, pack.out_tensors
+            if type(inputs) in _SEQUENCES and type(outputs) in _SEQUENCES:
+                return known.executions, tuple(inputs), tuple(outputs)
+        return (), (), ()
+
+    def _lend_arena(self, execution: Execution, workspace: Any) -> bool:
+        """False where that takes more than a look, or is an error."""
+        if workspace is None:
+            workspace, size = self._runner.arena_span
+        else:
+            size = self.memory.block_sizes.get(workspace, 0) if type(workspace) is int else 0
+        if is_enough := size >= execution.plan.arena_bytes:
+            execution.use_arena(workspace)
+        return is_enough
+
+    def _prepare(self, operation: ops.Operation, pack: VariantPack) -> Call:
+        call = self._call(operation, *_unpack(operation, pack))
+        execution = self._runner.execution(call.plan)
+        if execution.is_self_contained:
+            if len(self._known) >= CACHED_PLANS:
+                self._known.clear()
+            known = self._known.setdefault(key_of(operation), _Known(operation))
+            if is_built_in(operation):  # it cannot change, so its identity is a quicker key
+                self._known[id(known.operation)] = known
+            if execution not in known.executions:
+                known.executions.appendleft(execution)
+        return call
 
     def _call(
         self, operation: ops.Operation, inputs: Sequence[Any], outputs: Sequence[Any] | None

@@ -20,12 +20,12 @@ from opgraph.runtime.host_steps import run_on_host
 from opgraph.runtime.plan import Plan
 from opgraph.runtime.settings import Settings
 from opgraph.runtime.staging import Staging, StagingLayout
-from opgraph.runtime.tensor import DeviceTensor
+from opgraph.runtime.tensor import DeviceTensor, Tensor
 
 if TYPE_CHECKING:
     from opgraph.runtime.telemetry.runs import RunLog
 
-lib.og_set_array_type(id(np.ndarray))
+lib.og_set_array_types(id(np.ndarray), id(vars(Tensor)["_array"]))
 
 _CACHED_LAYOUTS = 8
 _SUSPECTS_SHOWN = 200
@@ -42,7 +42,8 @@ class Execution:
         self.is_one_call = not plan.host_steps and not settings.has_checks
         """Whether callers may go to the executor directly, past `run`."""
         self._device = device = stream.device
-        self._layout = functools.lru_cache(_CACHED_LAYOUTS)(functools.partial(StagingLayout, plan))
+        self.is_self_contained = self.is_one_call and device.host_memory and not plan.index_bounds
+        """Whether, given an arena, `og_run` needs no `attach` first: it has no staging to share."""
         arrays = len(plan.arrays)
         slots = ffi.new("uintptr_t[]", lib.OG_FIRST_ARRAY_SLOT + arrays + len(plan.index_bounds))
         array_slots = slots + lib.OG_FIRST_ARRAY_SLOT
@@ -156,6 +157,10 @@ class Execution:
             "\nOne of the nodes since the last good sync is at fault. To learn which, compile with "
             f"sync_each_node=True, or call program.profile(feeds):{''.join(lines)}{hidden}"
         )
+
+    @functools.cached_property
+    def _layout(self) -> Callable[[tuple[bool, ...]], StagingLayout]:
+        return functools.lru_cache(_CACHED_LAYOUTS)(functools.partial(StagingLayout, self.plan))
 
     @functools.cached_property
     def _log(self) -> RunLog:

@@ -83,6 +83,8 @@ class MemoryManager:
         self._lock = threading.Lock()
         self._segments: list[_Segment] = []
         self._blocks: dict[int, _Block] = {}
+        self.block_sizes: dict[int, int] = {}
+        """The bytes asked for, by the address of each live block from `allocate_block`."""
         self._abandoned: deque[int] = deque()
         self._allocations = self._device_allocations = self._used = self._peak_used = 0
         self._number = next(_pool_numbers)
@@ -168,6 +170,8 @@ class MemoryManager:
             self._blocks[self._allocations] = _Block(
                 segment, address, size, requested, is_leased, entry
             )
+            if not is_leased:
+                self.block_sizes[address] = requested
             span = range(address, address + size)
             if self._colors and (error := self._colors.allocated(self._allocations, span, purpose)):
                 entry.close()
@@ -206,6 +210,7 @@ class MemoryManager:
 
     def _free(self, block_id: int) -> None:
         block = self._blocks.pop(block_id)
+        self.block_sizes.pop(block.address, None)
         if self._colors:
             self._colors.freed(block_id)
         block.segment.free.give(block.address, block.size)

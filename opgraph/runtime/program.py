@@ -98,9 +98,8 @@ class Program:
         that stay on the device. `state` is updated in place."""
         runner = self._take_runner()
         try:
-            execution = runner.recent
-            if execution is not None and not (resident or _queued_runs):
-                # Assume that the shapes have not changed. C checks that, and all else that matters.
+            # Assume that the shapes have not changed. C checks that, and all else that matters.
+            while (execution := runner.recent) and not (resident or _queued_runs):
                 try:
                     read = self._pick_feeds(feeds)
                     if out is None:
@@ -108,20 +107,22 @@ class Program:
                     else:
                         written = list(self._pick_outputs(out))
                     if state is not None:
-                        written += map(Tensor.numpy, self._pick_states(state))
-                except (LookupError, TypeError, AttributeError, MemoryError):
-                    pass
-                else:
-                    status = _og_run(execution.native, id(read), id(written))
-                    if not status:
-                        return dict(zip(self.outputs, written))  # noqa: B905
-                    if status != _MISMATCH:
-                        execution.check(status)
+                        written += self._pick_states(state)
+                except (LookupError, TypeError, MemoryError):
+                    break
+                status = _og_run(execution.native, id(read), id(written))
+                if not status:
+                    return dict(zip(self.outputs, written))  # noqa: B905
+                if status != _MISMATCH:
+                    execution.check(status)
+                del written  # before the next outputs are made
+                if not runner.recall(read):
+                    break
             call = self.call(feeds, out, state, resident)
             execution = self._attach(runner, call)
             execution.run()
             if execution.is_one_call and not (self.graph.host_inputs or call.has_residents):
-                runner.recent = execution
+                runner.remember(execution)
             return call.finish()
         finally:
             self._idle.append(runner)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import inspect
 import os
-import subprocess
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
@@ -85,6 +83,9 @@ class VendorBackend(Backend):
     @classmethod
     def build(cls, output: Path | None = None) -> Path:
         """Compile the library, by default into the package. A failure leaves the old one."""
+        import subprocess  # slow to import, so only on first use
+        import tempfile
+
         root, output = cls.sdk.require(), output or cls._installed_library()
         try:
             with tempfile.TemporaryDirectory(dir=output.parent) as folder:

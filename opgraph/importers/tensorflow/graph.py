@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ import attrs
 from opgraph.errors import ModelFileError
 from opgraph.importers.file_info import PartialShape
 from opgraph.importers.tensorflow.files import GraphFile, shape_of, type_name
+from opgraph.ir.text import suggestion
 from opgraph.ops.builder import MAX_NESTING
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
@@ -72,8 +72,7 @@ class Graph:
     def node(self, name: str, wanted_by: str) -> GraphNode:
         """A call comes back as an IdentityN of its function's results."""
         if name not in self.nodes:
-            similar = difflib.get_close_matches(name, self.nodes)
-            hint = f"; did you mean {' or '.join(map(repr, similar))}?" if similar else ""
+            hint = suggestion(name, self.nodes)
             raise ModelFileError(
                 f"{self.label}: {wanted_by} names {name!r}, which is no node{hint}"
             )
