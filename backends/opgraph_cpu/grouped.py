@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import attrs
+import numpy as np
 
 import opgraph as og
 from opgraph import ops
-from opgraph.runtime.backend import Packing
+from opgraph.runtime.backend import ReversiblePacking
 from opgraph_cpu import matmul
 
 
@@ -17,7 +18,7 @@ from opgraph_cpu import matmul
 class Stacked:
     """Each matrix of a stack in its own packing."""
 
-    each: Packing
+    each: ReversiblePacking
 
     def packed_desc(self, desc: og.TensorDesc) -> og.TensorDesc:
         packed = self.each.packed_desc(_matrix(desc))
@@ -26,6 +27,10 @@ class Stacked:
     def pack(self, weight: matmul.Array, packed: matmul.Array) -> None:
         for matrix, target in zip(weight, packed, strict=True):
             self.each.pack(matrix, target)
+
+    def unpack(self, packed: matmul.Array, desc: og.TensorDesc) -> matmul.Array:
+        matrices = [self.each.unpack(matrix, _matrix(desc)) for matrix in packed]
+        return np.array(matrices, desc.dtype).reshape(desc.static_shape)
 
 
 def _matrix(stack: og.TensorDesc) -> og.TensorDesc:
@@ -45,5 +50,8 @@ def lower(inputs: Sequence[og.Operand], properties: Mapping[str, Any]) -> og.Ker
     if packing := call.packings.get(1):
         attributes["matrix_bytes"] = packing.packed_desc(matrix.desc).nbytes
     return og.KernelCall(
-        "grouped_matmul", attributes, None, {1: Stacked(packing)} if packing else {}
+        "grouped_matmul",
+        attributes,
+        None,
+        {1: Stacked(cast(ReversiblePacking, packing))} if packing else {},
     )

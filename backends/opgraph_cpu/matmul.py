@@ -45,6 +45,13 @@ class Panels:
             if self.flip:
                 panels ^= self.flip
 
+    def unpack(self, packed: Array, desc: og.TensorDesc) -> Array:
+        (count, groups), (depth, columns) = packed.shape[:2], desc.static_shape
+        bits = packed.view(f"u{packed.itemsize}").transpose(1, 3, 0, 2)
+        matrix = bits.reshape(groups * self.group, count * self.width)[:depth, :columns]
+        weight: Array = (matrix ^ self.flip).view(desc.dtype)
+        return weight
+
     def _fill(self, panels: Array, columns: Array) -> None:
         count, groups = panels.shape[:2]
         shape = groups * self.group, count * self.width

@@ -8,6 +8,7 @@
 #include <time.h>
 
 #include "logging.h"
+#include "signals.h"
 #include "staging.h"
 
 const void *og_load_table(const char *path, const char *symbol, const char **reason) {
@@ -127,6 +128,7 @@ static og_status launch_logged(og_execution *execution, int32_t index, bool is_c
 
 static inline int run_step(og_execution *execution, int32_t index, bool is_logged) {
   if (__atomic_load_n(execution->cancel, __ATOMIC_RELAXED)) return OG_CANCELLED;
+  if (!execution->is_quick && signal_handler_has_raised(execution)) return OG_INTERRUPTED;
   og_status launched =
       is_logged ? launch_logged(execution, index, false) : bind_and_launch(execution, index);
   execution->launched = index + 1;
@@ -215,7 +217,9 @@ static void release(og_execution *execution, int status) {
 }
 
 static int start(og_execution *execution, int32_t begin, int32_t end, bool waits) {
+  if (*execution->is_inherited) return OG_INHERITED;
   if (__atomic_exchange_n(&execution->busy, 1, __ATOMIC_ACQUIRE)) return OG_BUSY;
+  if (begin == 0 && !execution->is_quick) signals_begin_run(execution);
   execution->waited = execution->launched = begin;
   execution->failed_step = OG_NO_STEP;
   execution->message[0] = '\0';
@@ -227,6 +231,7 @@ static int start(og_execution *execution, int32_t begin, int32_t end, bool waits
     if (status || waits) status = finish(execution, status);
     leave(execution, previous);
   }
+  if (!execution->is_quick && !status && end == execution->step_count) signals_end_run(execution);
   execution->is_queued = !status && !waits;
   if (status || waits) release(execution, status);
   return status;
@@ -242,6 +247,7 @@ int og_start(og_execution *execution, int32_t begin, int32_t end) {
 
 int og_wait(og_execution *execution) {
   if (!execution->is_queued) return execution->wait_result;
+  if (*execution->is_inherited) return OG_INHERITED;
   void *previous = NULL;
   int status = noted(execution, enter(execution, &previous));
   /* With work in flight a failure to enter is worth a second try. */

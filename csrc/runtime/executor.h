@@ -10,8 +10,10 @@ enum {
   OG_CANCELLED = 100,
   OG_BUSY = 101,
   OG_MISMATCH = 102,
-  OG_WAIT_FAILED = 103, /* any of the steps [waited, launched) may be the cause */
-  OG_CHECK_FAILED = 104 /* the fault's `step` is the number of an index check */
+  OG_WAIT_FAILED = 103,  /* any of the steps [waited, launched) may be the cause */
+  OG_CHECK_FAILED = 104, /* the fault's `step` is the number of an index check */
+  OG_INTERRUPTED = 105,  /* a signal handler has raised */
+  OG_INHERITED = 106     /* the device was opened before a fork */
 };
 
 /* Slot 0 is address 0, for weights. After the arena come the caller's arrays, then the checks. */
@@ -88,6 +90,9 @@ typedef struct {
   void (*hook)(void *argument, int32_t step); /* if set, called when each step has finished */
   void *hook_argument;
   int32_t *cancel; /* polled before each step; any thread may set it */
+  const int32_t *is_inherited;
+  int32_t is_quick; /* too quick to need polling for signals */
+  double begun_at, polled_at;
   int32_t busy;
   int32_t is_queued; /* between og_start and og_wait */
   int32_t wait_result;
@@ -115,6 +120,9 @@ int og_wait(og_execution *execution);
 
 /* Takes id(numpy.ndarray) and id(Tensor._array), once, before any og_attach. */
 void og_set_array_types(uintptr_t array, uintptr_t tensor_slot);
+
+/* Takes, once, a function that runs Python's signal handlers and says whether one raised. */
+void og_set_signal_poll(int (*poll)(void));
 
 /* Point at numpy arrays or host Tensors, given the id() of a list or tuple of each group. Gives
  * OG_MISMATCH unless all are dense arrays as specified and no written one overlaps another. The

@@ -75,6 +75,7 @@ class Source:
     declared_inputs: Mapping[str, TensorDesc]
     declared_outputs: Mapping[str, TensorDesc]
     read: Callable[[Model, Assumptions], None]
+    file: FileInfo
 
     def model(self, assumptions: Assumptions) -> Model:
         model = Model(self.name)
@@ -106,8 +107,8 @@ class Source:
 class LoadedModel(Model):
     """What `og.load` returns."""
 
-    def __init__(self, source: Source, file: FileInfo) -> None:
-        self.file = file
+    def __init__(self, source: Source) -> None:
+        self.file = source.file
         self._source = source
         self._undecided: UndecidedError | None = None
         try:
@@ -163,9 +164,6 @@ class LoadedModel(Model):
         return _Needs(self._source).satisfy(feeds, self._source.model, shapes)
 
     def compile(self, backend: str = "cpu", **options: Any) -> Program:
-        def compile_variant(assumptions: Assumptions) -> Program:
-            return source.model(assumptions).compile(backend, **options)
-
         source = self._source
         with blame_call("compile"):  # later variants must see what this call saw
             options |= {name: as_names(options.get(name) or ()) for name in ("keep", "skip")}
@@ -173,7 +171,7 @@ class LoadedModel(Model):
             self._require_decided(unless=self._extent() == self._as_read)
             trial = _check_options(backend, options)
             options["precision"] = trial.precision
-            return VariantProgram(source, None, compile_variant, trial)
+            return VariantProgram(source, None, backend, options, trial)
         program = super().compile(backend, **options)
         options["precision"] = program.precision
         names = [
@@ -181,7 +179,7 @@ class LoadedModel(Model):
         ]
         if len(set(names)) == len(names) or self._extent() != self._as_read:
             return program
-        return VariantProgram(source, program, compile_variant, program)
+        return VariantProgram(source, program, backend, options, program)
 
     def __str__(self) -> str:
         return repr(self) if self._undecided else super().__str__()
@@ -207,6 +205,10 @@ class LoadedModel(Model):
                 f"the graph of {self.name!r} depends on {cause}; "
                 "compile and run it, or call model.specialize(feeds) first"
             )
+
+
+def _compile_again(source: Source, backend: str, options: Mapping[str, Any]) -> Program:
+    return LoadedModel(source).compile(backend, **options)
 
 
 def _check_options(backend: str, options: Mapping[str, Any]) -> Program:
@@ -261,9 +263,14 @@ class VariantProgram(Program):
         self,
         source: Source,
         general: Program | None,
-        make: Callable[[Assumptions], Program],
+        backend: str,
+        options: Mapping[str, Any],
         like: Program,
     ) -> None:
+        def make(assumptions: Assumptions) -> Program:
+            return source.model(assumptions).compile(backend, **options)
+
+        self._recipe = source, backend, {**options, "memory": None}
         self._general, self.memory, self.precision = general, like.memory, like.precision
         self._needs = _Needs(source, trusts_names=False)
         self._variants = functools.lru_cache(_CACHED_VARIANTS)(make)
@@ -297,6 +304,9 @@ class VariantProgram(Program):
             except SizeConflictError:
                 pass
         return action(self._needs.satisfy(feeds, self._variants, {}))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _compile_again, self._recipe
 
     def __getattr__(self, name: str) -> Any:
         if name == "_general" or name.startswith("__"):

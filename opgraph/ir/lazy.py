@@ -72,6 +72,10 @@ class LazyArray(NDArrayOperatorsMixin):
         arrays = [each.read() if isinstance(each, LazyArray) else each for each in inputs]
         return getattr(ufunc, method)(*arrays, **options)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By value, since the file may not exist where it is unpickled."""
+        return as_lazy, (self.read(), self.label)
+
     def __repr__(self) -> str:
         return f"<{self.label}: {TensorDesc(self.shape, self.dtype)}>"
 

@@ -44,6 +44,9 @@ class GraphBuilder:
         self._copies: dict[tuple[int, DType], tuple[weakref.ref[Array], str]] = {}
         self._lazy: dict[tuple[int, DType], tuple[LazyArray, str]] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_copies": {}, "_lazy": {}}  # their keys are ids
+
     @classmethod
     def continuing(cls, graph: Graph) -> GraphBuilder:
         """A builder that knows every tensor of `graph` and has none of its nodes yet."""

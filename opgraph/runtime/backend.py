@@ -40,6 +40,13 @@ class Packing(Protocol):
         """Fill all of `packed`."""
 
 
+class ReversiblePacking(Packing, Protocol):
+    """For any other packing, a Program keeps the weight's source too, in order to be pickled."""
+
+    def unpack(self, packed: Array, desc: TensorDesc) -> Array:
+        """The weight, which has `desc`."""
+
+
 @attrs.frozen(eq=False)
 class KernelCall:
     """What to ask of the C half's `setup`.

@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import os
 import re
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -24,6 +26,7 @@ _COPIES = {
 }
 _numbers: dict[str, int] = {}
 _new_numbers = itertools.count()
+_opened: weakref.WeakSet[Device] = weakref.WeakSet()
 
 
 class Device:
@@ -32,6 +35,10 @@ class Device:
         self.backend_name, self.index, self.name = backend, index, f"{backend}:{index}"
         self.number = _numbers.setdefault(self.name, next(_new_numbers))
         """The same for all that share their memory, whatever their options."""
+        self.is_inherited = ffi.new("int32_t *")
+        """Set in the child of a fork. No vendor's runtime survives one, for any of its devices."""
+        if any(each.backend_name == backend and each.is_inherited[0] for each in _opened):
+            raise self.inherited_error()
         handle = ffi.new("og_device **")
         facts = ffi.new("og_device_facts *", {"size": ffi.sizeof("og_device_facts")})
         encoded = abi.Attributes(options)
@@ -42,6 +49,7 @@ class Device:
         self.padding: int = facts.padding
         self.host_memory = bool(facts.host_memory)
         self.dlpack_type: int = facts.dlpack_type
+        _opened.add(self)
         self.backend = kind(abi.decode_attributes(facts.properties))
 
     def offers(self, slot: str) -> bool:
@@ -52,6 +60,12 @@ class Device:
         kind = OutOfMemoryError if status == lib.OG_OUT_OF_MEMORY else BackendError
         return kind(f"{self.name}: {text}")
 
+    def inherited_error(self) -> BackendError:
+        return BackendError(
+            f"{self.name}: expected the process that opened {self.backend_name}, found a fork of "
+            'it; start workers with "spawn" or "forkserver", or fork before compiling'
+        )
+
     def check(self, status: int) -> None:
         if status != lib.OG_OK:
             raise self.error(status, abi.text(self.table.last_error()))
@@ -59,6 +73,8 @@ class Device:
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
         """Make the device this thread's current one, for calls through `table`."""
+        if self.is_inherited[0]:
+            raise self.inherited_error()
         with telemetry.blaming(self):
             if not self.table.enter:
                 yield
@@ -237,3 +253,11 @@ def open_device(name: str, /, **options: Any) -> Device:
 @functools.cache
 def _open_once(backend: str, index: int, options: tuple[tuple[str, Any], ...]) -> Device:
     return Device(backend, index, dict(options))
+
+
+def _disown_devices() -> None:
+    for device in _opened:
+        device.is_inherited[0] = not device.host_memory
+
+
+os.register_at_fork(after_in_child=_disown_devices)

@@ -13,7 +13,7 @@ from opgraph.errors import ArgumentError, BackendError, ExecutionError
 from opgraph.ir.dtypes import Array
 from opgraph.ir.origin import Blame, describe
 from opgraph.ops.indexing import index_error
-from opgraph.runtime import abi, telemetry
+from opgraph.runtime import abi, signals, telemetry
 from opgraph.runtime._native import ffi, lib
 from opgraph.runtime.device import Stream
 from opgraph.runtime.host_steps import run_on_host
@@ -54,6 +54,7 @@ class Execution:
             "bindings": ffi.new("void *[]", steps),
             "is_bound": ffi.new("uint8_t[]", steps),
             "cancel": ffi.new("int32_t *"),
+            "is_inherited": device.is_inherited,
         }
         is_one_range = steps > 0 and self.is_one_call and not settings.sync_each_node
         fields = {
@@ -118,6 +119,10 @@ class Execution:
         if status == lib.OG_OK:
             return
         telemetry.flush()
+        if status == lib.OG_INTERRUPTED:
+            signals.raise_interruption()
+        if status == lib.OG_INHERITED:
+            raise self._device.inherited_error()
         if status == lib.OG_BUSY:
             raise ArgumentError(
                 "expected one thread at a time on a bound program or a Context, "

@@ -8,16 +8,11 @@ from typing import Any
 import attrs
 
 from opgraph import ops
-from opgraph.compiler import pipeline
 from opgraph.compiler.free_list import round_up
-from opgraph.compiler.guards import collect_guards
-from opgraph.compiler.passes.decompose import decompose
 from opgraph.compiler.placement import Buffer, Place
 from opgraph.compiler.schedule import Step, schedule
 from opgraph.compiler.target import refusal
-from opgraph.compiler.watching import Watcher
-from opgraph.errors import GraphError, UnsupportedError
-from opgraph.ir import dims
+from opgraph.errors import UnsupportedError
 from opgraph.ir.graph import Graph, Node
 from opgraph.ir.origin import Blame, blame_call, describe
 from opgraph.ops.identity import key_of
@@ -27,6 +22,7 @@ from opgraph.runtime.device import Device
 from opgraph.runtime.dispatch import Dispatch
 from opgraph.runtime.fallback import Moved, Run, move_nodes
 from opgraph.runtime.memory import MemoryManager
+from opgraph.runtime.optimized import Optimized, optimize
 from opgraph.runtime.placement import HostCopy, HostNode, Placement
 from opgraph.runtime.recycler import Recycler
 from opgraph.runtime.settings import Settings
@@ -59,7 +55,7 @@ class LoweredProgram:
 
     def __init__(
         self,
-        graph: Graph,
+        source: Graph | Optimized,
         device: Device,
         memory: MemoryManager,
         skip: Collection[str],
@@ -68,25 +64,20 @@ class LoweredProgram:
         build_on_host: Callable[[Graph], Run],
     ) -> None:
         self.device, self.memory, self.target = device, memory, Dispatch(device)
-        self.symbols = _defined_symbols(graph)
-        outputs = list(graph.outputs)
+        optimized = (
+            optimize(source, self.target, skip, settings) if isinstance(source, Graph) else source
+        )
+        graph, self.symbols, self.guards = optimized.graph, optimized.symbols, optimized.guards
+        self.outputs, self.original = optimized.outputs, optimized.original
+        self.dump_folder = optimized.dump_folder
         self.band_bytes = round_up(_BAND_BYTES, device.alignment) if settings.memory_coloring else 0
         """Of the guard band on each side of everything in the arena."""
-        self.original = graph if settings.check_numerics else None
-        """The user's graph. The aliases of `self.graph` then say what became of its tensors."""
-        if self.original:
-            graph = attrs.evolve(graph, aliases={name: name for name in graph.origins})
-        watcher = Watcher(graph, settings.dump_graphdef_dir if settings.dump_graphdef else None)
-        self.dump_folder = watcher.folder
-        inlined = watcher.run("inline", decompose, graph, self.target, keep_coarse=True)
-        self.guards = collect_guards(graph, inlined)
-        graph = pipeline.optimize(inlined, self.target, skip, settings.precision, watcher)
         moved: list[HostNode] = []
         if fallback and fallback.name != device.name and (declined := self._declined_nodes(graph)):
             moved = [HostNode(str(node), reason) for node, reason in declined.items()]
             graph = move_nodes(graph, declined, sorted(self.symbols), build_on_host)
         self.schedule = schedule(graph, self.target)
-        self.recycler = Recycler(len(outputs))
+        self.recycler = Recycler(len(self.outputs))
         self._packs = "pack" not in skip
         self._choices: dict[Hashable, KernelChoice | str] = {}
         self._refusals: dict[Step, str] = {}
@@ -105,7 +96,20 @@ class LoweredProgram:
             )
         # Without its constants, so that a packed weight's source can be freed with the model.
         self.graph = attrs.evolve(
-            graph, constants={}, outputs={name: graph.outputs[name] for name in outputs}
+            graph, constants={}, outputs={name: graph.outputs[name] for name in self.outputs}
+        )
+        self._stored = {key[0].name: key for key in self.weights.readable}
+        constants = optimized.graph.constants
+        self._optimized = optimized.with_constants(
+            {name: array for name, array in constants.items() if name not in self._stored}
+        )
+
+    def recovered(self) -> Optimized:
+        """What this was lowered from, with the weights read back from the device."""
+        read = {name: self.weights.read(key) for name, key in self._stored.items()}
+        known = self._optimized.graph
+        return self._optimized.with_constants(
+            {**known.constants, **{name: read[name] for name in read if name in known.descs}}
         )
 
     def _declined_nodes(self, graph: Graph) -> dict[Node, str]:
@@ -164,20 +168,6 @@ class LoweredProgram:
         is_weight = place.buffer.kind == "constant" and place.coincides(place.buffer.whole)
         layout = attrs.evolve(place.layout, offset=0) if place.layout.offset != 0 else place.layout
         return Operand(place.desc, layout, is_weight and self._packs)
-
-
-def _defined_symbols(graph: Graph) -> set[str]:
-    """The named sizes that a run's arguments give values to. No tensor may use another."""
-    declared = graph.descs_of((*graph.inputs, *graph.states))
-    defined = {name for desc in declared for name in map(dims.name_of, desc.shape) if name}
-    defined.update(*graph.host_inputs.values())
-    origins = graph.origins
-    first_use = {graph.descs[name].shape: origins[name] for name in reversed(origins)}
-    for shape, origin in reversed(first_use.items()):
-        if unknown := dims.symbols_of(shape) - defined:
-            with Blame(*origin):
-                raise GraphError(f"expected a size that an input defines, found {min(unknown)!r}")
-    return defined
 
 
 def _unsupported(

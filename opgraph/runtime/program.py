@@ -27,6 +27,7 @@ from opgraph.runtime.fallback import Run
 from opgraph.runtime.host_memory import release_freed_memory
 from opgraph.runtime.lowering import LoweredProgram
 from opgraph.runtime.memory import MemoryManager, memory_for
+from opgraph.runtime.optimized import Optimized
 from opgraph.runtime.pending import PendingRun
 from opgraph.runtime.plan import Plan
 from opgraph.runtime.runner import CACHED_PLANS, Runner
@@ -47,14 +48,14 @@ class Program:
 
     def __init__(
         self,
-        graph: Graph,
+        source: Graph | Optimized,
         device: Device,
         memory: MemoryManager | None = None,
         skip: Collection[str] = (),
         settings: Settings = _DEFAULTS,
     ) -> None:
         self.device, self.settings, self.precision = device, settings, settings.precision
-        skip = settings.skipped(skip)
+        self._skip = skip = settings.skipped(skip)
         self.memory = memory_for(device, memory, settings.memory_coloring)
         host = None if settings.fallback is None else _open_fallback(settings.fallback)
 
@@ -62,13 +63,14 @@ class Program:
             return Program(region, host or device, None, skip, settings.once_narrowed).run
 
         self._lowered = LoweredProgram(
-            graph, device, self.memory, skip, settings, host, build_on_host
+            source, device, self.memory, skip, settings, host, build_on_host
         )
+        graph = self._lowered.graph
         self.placement = self._lowered.placement
         """The nodes that run on the host, and the copies that they need."""
         if settings.fallback and self.placement.moved:
             _log.warning("%s: %s", graph.name, self.placement)
-        self.graph = self._lowered.graph
+        self.graph = graph
         """The optimised graph, without its constants."""
         self.weight_bytes = self._lowered.weights.nbytes
         if self.weight_bytes >= _LARGE_WEIGHT_BYTES:
@@ -78,7 +80,7 @@ class Program:
         facts = len(self._lowered.launches), device.name, self.weight_bytes
         _log.info("%s: %d steps on %s, %d bytes of weights", printable(graph.name), *facts)
         self.inputs = {name: graph.descs[name] for name in graph.inputs}
-        self.outputs = {name: graph.descs[tensor] for name, tensor in graph.outputs.items()}
+        self.outputs = dict(self._lowered.outputs)
         self.states = {name: graph.descs[name] for name in graph.states}
         self._plans = functools.lru_cache(CACHED_PLANS)(functools.partial(_plan, self._lowered))
         self._idle: list[Runner] = []
@@ -220,9 +222,23 @@ class Program:
         bindings = Bindings({name: dims.as_dim(size) for name, size in sizes.items()})
         return tuple(desc.substitute(bindings).static_shape for desc in descs)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (type(self), self._source(), self.device.name, self._skip, self.settings)
+
+    def _source(self) -> Graph | Optimized:
+        return self._lowered.recovered()
+
     def __repr__(self) -> str:
         where = f"on {self.device.name}, {self.precision} precision"
         return f"<Program {self.graph.name} {where}: {self.inputs} -> {self.outputs}>"
+
+
+def _reopen(
+    kind: type[Program], source: Any, device: str, skip: Collection[str], settings: Settings
+) -> Program:
+    """Weights are packed anew, since the processor may be another."""
+    with blame_call("unpickling a Program"):
+        return kind(source, open_device(device, **dict(settings.for_backend)), None, skip, settings)
 
 
 def _open_fallback(name: str) -> Device:

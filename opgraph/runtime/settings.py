@@ -18,10 +18,12 @@ from opgraph.settings.log_levels import set_log_levels
 
 @attrs.frozen
 class Settings:
-    """All but the first two are declared, with their meanings, in `opgraph.settings`."""
+    """All but the first three are declared, with their meanings, in `opgraph.settings`."""
 
     fallback: str | None = None
     precision: str = DEFAULT
+    for_backend: tuple[tuple[str, Any], ...] = ()
+    """The other options, as given, with which an unpickled program opens its device."""
     capture: bool = settings.CAPTURE.default
     pinned_feed: bool = settings.PINNED_FEED.default
     copy_stream: bool | None = settings.COPY_STREAM.default
@@ -57,14 +59,15 @@ class Settings:
 
 def open_with_settings(name: str, options: Mapping[str, Any]) -> tuple[Device, Settings]:
     """Take the runtime's settings from `options`, and open the device with the rest."""
-    names = attrs.fields_dict(Settings)
-    device = open_device(name, **{key: value for key, value in options.items() if key not in names})
+    own = {"fallback", "precision", *settings.OPTIONS}
+    others = {key: value for key, value in options.items() if key not in own}
+    device = open_device(name, **others)
     given: dict[str, Any] = {
         key: device.backend.setting(declared, options) for key, declared in settings.OPTIONS.items()
     }
     set_log_levels(given["vmodule"])
     precision = _precision(device.backend, options.get("precision"))
-    return device, Settings(options.get("fallback"), precision, **given)
+    return device, Settings(options.get("fallback"), precision, tuple(others.items()), **given)
 
 
 def _precision(backend: Backend, given: object) -> str:

@@ -72,6 +72,9 @@ class VerifyingProgram(Program):
         self._check_nodes(feeds, options.get("state"))
         return super().run_async(feeds, **options)
 
+    def _source(self) -> Graph:
+        return self._original
+
     def _check_nodes(self, feeds: Arrays, state: Arrays | None) -> dict[str, Array]:
         """Returns every tensor of the reference."""
         graph, call = self._original, self.call(feeds, None, state)

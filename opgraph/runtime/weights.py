@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from typing import cast
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from opgraph.ir.dtypes import Array
 from opgraph.ir.lazy import Constant
 from opgraph.runtime import abi
 from opgraph.runtime.arrays import dense_array_at, new_array
-from opgraph.runtime.backend import Packing
+from opgraph.runtime.backend import Packing, ReversiblePacking
 from opgraph.runtime.device import Device
 from opgraph.runtime.memory import MemoryManager
 from opgraph.runtime.telemetry import ledger
@@ -45,6 +46,13 @@ class Weights[Key]:
             entries.append(ledger.Entry("tensor", memory.device, address, nbytes, **facts))
             self.addresses[key], self.tensor_ids[key] = address, entries[-1].tensor_id
 
+        self._device = memory.device
+        self.readable = {
+            key: (TensorDesc(array.shape, array.dtype), packing)
+            for key, (array, packing) in arrays.items()
+            if packing is None or hasattr(packing, "unpack")
+        }
+        """Those that `read` can give back."""
         self._shared: list[Array] = []
         stored: dict[Key, tuple[int, TensorDesc]] = {}
         size = 0
@@ -68,6 +76,14 @@ class Weights[Key]:
             place(key, self._lease.address + offset, desc)
             array, packing = arrays[key]
             _store(memory.device, self.addresses[key], desc, np.asarray(array), packing)
+
+    def read(self, key: Key) -> Array:
+        """A copy of the constant as it was given."""
+        desc, packing = self.readable[key]
+        stored_desc = packing.packed_desc(desc) if packing else desc
+        stored = new_array(stored_desc.static_shape, stored_desc.dtype)
+        self._device.download(self.addresses[key], stored)
+        return cast(ReversiblePacking, packing).unpack(stored, desc) if packing else stored
 
 
 def _can_share(memory: MemoryManager, array: Array) -> bool:

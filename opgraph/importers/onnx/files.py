@@ -35,7 +35,7 @@ class OnnxFile:
     """A model whose tensors are read on demand. `proto` holds no external data."""
 
     def __init__(self, source: str | os.PathLike[str] | onnx.ModelProto) -> None:
-        self._mappings: dict[Path, memoryview] = {}
+        self._mappings: dict[str, memoryview | bytes] = {}
         self._path: Path | None = None
         if isinstance(source, onnx.ModelProto):
             self.label = "in-memory model"
@@ -57,6 +57,10 @@ class OnnxFile:
                 raise ValueError("it has no graph, so it is truncated or not an ONNX model")
             if not self.proto.opset_import:
                 raise ValueError("it has no opset_import, so it is truncated or predates ONNX 1.0")
+
+    def __getstate__(self) -> dict[str, Any]:
+        mappings = {location: bytes(data) for location, data in self._mappings.items()}
+        return {**vars(self), "_mappings": mappings}
 
     def array(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> np.ndarray:
         """The tensor's dense value: read-only, and not a view of anything writable."""
@@ -101,10 +105,9 @@ class OnnxFile:
         with blaming(f"{self.label}: tensor {tensor.name!r}: external data {location!r}"):
             offset, length = _bytes(entries, "offset", 0), _bytes(entries, "length", size)
             _check_length(tensor, size, length, "as the length")
-            path = _locate(self._path, Path(location))
-            if path not in self._mappings:
-                self._mappings[path] = map_file(path)
-            data = self._mappings[path]
+            if location not in self._mappings:
+                self._mappings[location] = map_file(_locate(self._path, Path(location)))
+            data = memoryview(self._mappings[location])
             if offset + length > len(data):
                 raise ValueError(
                     f"the file is too short: expected {length} bytes at offset {offset}, "

@@ -38,8 +38,8 @@ def load_onnx(source: str | os.PathLike[str] | onnx.ModelProto) -> LoadedModel:
             {info.name: desc for info in inputs if (desc := _declared(info))},
             {info.name: desc for info in graph.output if (desc := _declared(info))},
             functools.partial(_read, file),
-        ),
-        FileInfo("onnx", _outputs(graph)),
+            FileInfo("onnx", _outputs(graph)),
+        )
     )
 
 

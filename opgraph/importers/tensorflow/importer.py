@@ -50,6 +50,12 @@ def load_tensorflow(
     steps = [Step.of(node, file.label, values.get(node.name)) for node in nodes]
     reader = GraphReader(file.label, declared, steps, results)
     promised = [boundary.declared(tensor, graph, frozen) for tensor in results]
+    info = FileInfo(
+        "tensorflow",
+        {str(p.tensor): DeclaredOutput(graph.op_types[p.tensor.node], p.shape) for p in promised},
+        filled_variables=0 if frozen else len(values),
+        loaded_variables=len(values) if frozen else 0,
+    )
     with blaming(file.label):
         source = Source(
             Path(file.label).stem,
@@ -60,14 +66,9 @@ def load_tensorflow(
             _descs(declared),
             _descs(promised),
             reader,
+            info,
         )
-    info = FileInfo(
-        "tensorflow",
-        {str(p.tensor): DeclaredOutput(graph.op_types[p.tensor.node], p.shape) for p in promised},
-        filled_variables=0 if frozen else len(values),
-        loaded_variables=len(values) if frozen else 0,
-    )
-    return LoadedModel(source, info)
+    return LoadedModel(source)
 
 
 def _descs(tensors: Sequence[boundary.Declared]) -> dict[str, TensorDesc]:
