@@ -20,6 +20,7 @@ from llama_checkpoint import Checkpoint
 from opgraph import ops
 from opgraph.testing.table import ROWS
 from support import assert_close, assert_same, build, noise
+from tensorflow_graphs import Graph
 
 X, WEIGHT, TABLE = noise(5, 70), noise(70, 33), noise(9, 70)
 
