@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 import attrs
 
 from opgraph import ops
-from opgraph.ir.desc import TensorDesc, require_shape
+from opgraph.ir.desc import TensorDesc, require_shape, widest_shape
 from opgraph.ir.dims import Bindings
 from opgraph.ir.graph import Graph
 from opgraph.ir.origin import Blame, Origin
@@ -36,17 +36,28 @@ def collect_guards(*graphs: Graph) -> list[Guard]:
 
     Pass the graph before and after the user's own operations are expanded.
     """
-    guards: dict[Hashable, Guard] = {}
-    for graph, node in ((each, node) for each in graphs for node in each.nodes):
+    guards: list[Guard] = []
+    seen: set[Hashable] = set()
+    for graph, node in ((each, node) for each in dict.fromkeys(graphs) for node in each.nodes):
         operation, inputs = node.operation, graph.descs_of(node.inputs)
-        key = (key_of(operation), inputs)
-        if key in guards or _is_traced(operation):
+        if _always_holds(operation, inputs) or _is_traced(operation):
             continue
-        if isinstance(operation, ops.Elementwise) and len({d.shape for d in inputs} - {()}) < 2:
+        if (key := (key_of(operation), inputs)) in seen:
             continue
+        seen.add(key)
         if operation.is_symbolic or not all(desc.is_static for desc in inputs):
-            guards[key] = Guard(operation, inputs, graph.descs_of(node.outputs), node.origins)
-    return list(guards.values())
+            guards.append(Guard(operation, inputs, graph.descs_of(node.outputs), node.origins))
+    return guards
+
+
+def _always_holds(operation: ops.Operation, inputs: Sequence[TensorDesc]) -> bool:
+    """Whether the named sizes leave nothing open, for the most common kinds of node."""
+    if isinstance(operation, ops.Elementwise):
+        return widest_shape([desc.shape for desc in inputs]) is not None
+    if type(operation) is ops.Matmul:
+        a, b = (desc.shape for desc in inputs)
+        return a[-1:] == b[-2:-1] and widest_shape([a[:-2], b[:-2]]) is not None
+    return type(operation) is ops.Transpose
 
 
 def _is_traced(operation: ops.Operation) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import attrs
 
@@ -29,8 +29,7 @@ class Buffer:
         return Place(self, Layout.dense(self.desc.shape))
 
 
-@attrs.frozen
-class Place:
+class Place(NamedTuple):
     """Where a tensor's elements are."""
 
     buffer: Buffer
@@ -38,7 +37,7 @@ class Place:
 
     @property
     def desc(self) -> TensorDesc:
-        return TensorDesc(self.layout.shape, self.buffer.desc.dtype)
+        return self.buffer.desc.with_shape(self.layout.shape)
 
     def coincides(self, other: Place) -> bool:
         return self.buffer is other.buffer and self.layout.addresses_like(other.layout)

@@ -56,12 +56,11 @@ def _bytes_alive(lifetimes: Sequence[Lifetime]) -> list[int]:
 
 def _events(lifetimes: Sequence[Lifetime]) -> list[tuple[int, bool, int, int]]:
     """(step, is it a release, minus the size, index), in order."""
-    return sorted(
-        event
-        for index, (size, first, last) in enumerate(lifetimes)
-        if size
-        for event in ((first, False, -size, index), (last, True, -size, index))
-    )
+    events: list[tuple[int, bool, int, int]] = []
+    for index, (size, first, last) in enumerate(lifetimes):
+        if size:
+            events += (first, False, -size, index), (last, True, -size, index)
+    return sorted(events)
 
 
 def _in_time_order(lifetimes: Sequence[Lifetime]) -> Arena:

@@ -50,6 +50,6 @@ class Target:
 
 def refusal(target: Target, descs: Mapping[str, TensorDesc], node: Node) -> str | None:
     """`target.declines`, but for the nodes that the scheduler handles without a kernel."""
-    if isinstance(node.operation, ops.View | ops.Concat | ops.PlanConstant):
+    if isinstance(node.operation, (ops.View, ops.Concat, ops.PlanConstant)):
         return None
     return target.declines(node.operation, [descs[name] for name in node.inputs])

@@ -58,14 +58,20 @@ class TensorDesc:
 
     @property
     def is_static(self) -> bool:
-        return all(isinstance(dim, int) for dim in self.shape)
+        return dims.SymbolicDim not in map(type, self.shape)
 
     @property
     def static_shape(self) -> tuple[int, ...]:
         return Bindings({}).numbers(self.shape)
 
     def substitute(self, bindings: Bindings) -> TensorDesc:
-        return TensorDesc(map(bindings.substitute, self.shape), self.dtype)
+        if self.is_static:
+            return self
+        return TensorDesc(tuple(map(bindings.substitute, self.shape)), self.dtype)
+
+    def with_shape(self, shape: Shape) -> TensorDesc:
+        """Itself if that is its shape, since the same object is the quickest to compare."""
+        return self if shape == self.shape else TensorDesc(shape, self.dtype)
 
 
 def format_shape(shape: Iterable[object]) -> str:
@@ -90,9 +96,28 @@ def normalize_axes(axes: Sequence[int], rank: int) -> tuple[int, ...]:
     return normalized
 
 
+def widest_shape(shapes: Sequence[Shape]) -> Shape | None:
+    """One of `shapes` that the others broadcast to whatever the named sizes are, if any."""
+    widest = shapes[0]
+    for shape in shapes[1:]:
+        if _fits(shape, widest):
+            continue
+        if not _fits(widest, shape):
+            return None
+        widest = shape
+    return widest
+
+
+def _fits(shape: Shape, target: Shape) -> bool:
+    if len(shape) > len(target):
+        return False
+    end = target[len(target) - len(shape) :]
+    return shape == end or all(size in (goal, 1) for size, goal in zip(shape, end, strict=True))
+
+
 def broadcast_shapes(*shapes: Shape) -> Shape:
-    if all(shape == shapes[0] or not shape for shape in shapes):
-        return shapes[0]
+    if (widest := widest_shape(shapes)) is not None:
+        return widest
     result = []
     for sizes in zip_longest(*map(reversed, shapes), fillvalue=1):
         if len({size for size in sizes if isinstance(size, int)} - {1}) > 1:
@@ -103,7 +128,9 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 
 def require_shape(what: str, found: Shape, expected: Shape) -> None:
-    if len(found) != len(expected) or any(map(dims.differ, found, expected)):
+    if found != expected and (
+        len(found) != len(expected) or any(map(dims.differ, found, expected))
+    ):
         raise ShapeError(
             f"expected {what} of shape {format_shape(expected)}, found {format_shape(found)}"
         )

@@ -99,6 +99,8 @@ type Dim = int | SymbolicDim
 type Shape = tuple[Dim, ...]
 type DimLike = Dim | str
 
+_DIM_TYPES = frozenset([int, SymbolicDim])
+
 
 def symbol(name: str) -> SymbolicDim:
     """The size called `name`."""
@@ -118,6 +120,8 @@ def as_dim(value: DimLike) -> Dim:
 
 
 def as_dims(values: Iterable[DimLike] | DimLike) -> Shape:
+    if type(values) is tuple and _DIM_TYPES.issuperset(map(type, values)):
+        return values
     if isinstance(values, str) or not isinstance(values, Iterable):
         return (as_dim(values),)
     return tuple(map(as_dim, values))
@@ -130,8 +134,8 @@ def symbols_of(dims: Iterable[Dim]) -> frozenset[str]:
 
 def name_of(dim: Dim) -> str | None:
     """The name of a lone symbol; None for a number or an expression."""
-    names = symbols_of([dim])
-    return next((name for name in names if dim == symbol(name)), None)
+    factor = _lone_factor(dim)
+    return None if factor is None or factor.function else min(factor.symbols)
 
 
 def is_nonnegative(dim: Dim) -> bool:
@@ -214,12 +218,12 @@ class Bindings:
 
     def __init__(self, sizes: Mapping[str, Dim]) -> None:
         self.sizes = sizes
-        self._known: dict[SymbolicDim | _Factor, Dim] = {}
+        self._known: dict[str, Dim] = {}  # by text, which hashes faster
 
     def substitute(self, dim: Dim) -> Dim:
         if isinstance(dim, int):
             return dim
-        total = self._known.get(dim)
+        total = self._known.get(dim._text)
         if total is None:
             total = 0
             for monomial, weight in dim.terms.items():
@@ -227,11 +231,13 @@ class Bindings:
                 for factor in monomial:
                     term = term * self._factor(factor)
                 total = total + term
-            self._known[dim] = total
+            self._known[dim._text] = total
         return total
 
     def number(self, dim: Dim) -> int:
-        value = self.substitute(dim)
+        if isinstance(dim, int):
+            return dim
+        value = self._known.get(dim._text) or self.substitute(dim)
         if not isinstance(value, int):
             raise ShapeError(f"no input gives a value to the size {value}")
         return value
@@ -243,9 +249,9 @@ class Bindings:
         if factor.function is None:
             (name,) = factor.symbols
             return self.sizes[name] if name in self.sizes else symbol(name)
-        if factor not in self._known:
-            self._known[factor] = factor.function(*map(self.substitute, factor.arguments))
-        return self._known[factor]
+        if factor.text not in self._known:
+            self._known[factor.text] = factor.function(*map(self.substitute, factor.arguments))
+        return self._known[factor.text]
 
 
 def _term_order(monomial: _Monomial) -> tuple[int, _Monomial]:
@@ -293,7 +299,13 @@ def _opaque(function: Callable[..., Dim], arguments: Iterable[Dim], nonnegative:
 
 def _arguments(dim: Dim, function: Callable[..., Dim]) -> tuple[Dim, ...]:
     """The arguments of `dim` if it is exactly one call of `function`."""
-    match list(_terms(dim).items()):
-        case [((factor,), 1)] if factor.function is function:
-            return factor.arguments
-    return ()
+    factor = _lone_factor(dim)
+    return factor.arguments if factor and factor.function is function else ()
+
+
+def _lone_factor(dim: Dim) -> _Factor | None:
+    if isinstance(dim, SymbolicDim) and len(dim.terms) == 1:
+        ((monomial, weight),) = dim.terms.items()
+        if weight == 1 and len(monomial) == 1:
+            return monomial[0]
+    return None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 
 def as_names(names: str | Iterable[str]) -> tuple[str, ...]:
-    found = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
+    is_many = type(names) is tuple or (isinstance(names, Iterable) and not isinstance(names, str))
+    found: tuple[Any, ...] = tuple(names) if is_many else (names,)
     for name in found:
         if not isinstance(name, str) or not name:
             raise GraphError(f"at {user_location()}: expected a name, found {name!r}")

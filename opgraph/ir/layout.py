@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import attrs
 
 from opgraph.ir import dims
 from opgraph.ir.dims import Dim, Shape
+
+_CACHED_SHAPES = 1024
 
 
 @attrs.frozen(cache_hash=True)
@@ -18,19 +21,14 @@ class Layout:
     strides: Shape
     offset: Dim = 0
 
-    @classmethod
-    def dense(cls, shape: Shape) -> Layout:
-        strides: list[Dim] = []
-        step: Dim = 1
-        for size in reversed(shape):
-            strides.append(step)
-            step = step * size
-        return cls(shape, tuple(reversed(strides)))
+    @staticmethod
+    def dense(shape: Shape) -> Layout:
+        return _dense(tuple(shape))
 
     @property
     def is_dense(self) -> bool:
         """Whether the elements follow each other in row-major order, from whatever offset."""
-        return self.addresses_like(attrs.evolve(Layout.dense(self.shape), offset=self.offset))
+        return self._steps_like(Layout.dense(self.shape))
 
     @property
     def is_forward(self) -> bool:
@@ -39,10 +37,7 @@ class Layout:
 
     def addresses_like(self, other: Layout) -> bool:
         """Whether both put every element in one place. An axis of size 1 may have any stride."""
-        return (self.shape, self.offset) == (other.shape, other.offset) and all(
-            size == 1 or mine == theirs
-            for size, mine, theirs in zip(self.shape, self.strides, other.strides, strict=True)
-        )
+        return (self.shape, self.offset) == (other.shape, other.offset) and self._steps_like(other)
 
     def transposed(self, order: Sequence[int]) -> Layout:
         return Layout(
@@ -82,6 +77,12 @@ class Layout:
         # The last run needs no proof of its length: shape inference has matched the totals.
         return None if runs else Layout(shape, tuple(reversed(strides)), self.offset)
 
+    def _steps_like(self, other: Layout) -> bool:
+        return self.strides == other.strides or all(
+            size == 1 or mine == theirs
+            for size, mine, theirs in zip(self.shape, self.strides, other.strides, strict=True)
+        )
+
     def _runs(self) -> list[tuple[Dim, Dim]]:
         """(length, stride) of each group of axes that steps evenly through memory."""
         runs: list[tuple[Dim, Dim]] = []
@@ -92,3 +93,14 @@ class Layout:
                 size = size * runs.pop()[0]
             runs.append((size, stride))
         return runs
+
+
+@functools.lru_cache(_CACHED_SHAPES)
+def _dense(shape: Shape) -> Layout:
+    shape = dims.as_dims(shape)  # equal keys must give equal types
+    strides: list[Dim] = []
+    step: Dim = 1
+    for size in reversed(shape):
+        strides.append(step)
+        step = step * size
+    return Layout(shape, tuple(reversed(strides)))

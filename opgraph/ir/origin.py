@@ -6,16 +6,14 @@ import sys
 from collections.abc import Sequence
 from contextlib import ContextDecorator
 from types import FrameType, TracebackType
-
-import attrs
+from typing import NamedTuple
 
 from opgraph.errors import OpGraphError
 
 _ORIGINS_SHOWN = 6
 
 
-@attrs.frozen
-class Origin:
+class Origin(NamedTuple):
     """`kind` is an operation's name, or "input" or "state"."""
 
     name: str

@@ -108,9 +108,10 @@ class GraphBuilder:
         self, operation: Operation, operands: Sequence[Any], name: str | None = None
     ) -> tuple[Value, ...]:
         """Add a node. Operands that are not Values become constants."""
-        (stem,) = as_names([name or operation.name])
+        kind = operation.name
+        (stem,) = as_names((name or kind,))
         name = self.fresh_name(stem, numbered=not name)
-        origins = self._origins or (Origin(name, operation.name, user_location()),)
+        origins = self._origins or (Origin(name, kind, user_location()),)
         with Blame(*(() if self._origins else origins)):
             operation.check_arity(len(operands))
             values = self.as_values(operation, operands)
@@ -128,7 +129,7 @@ class GraphBuilder:
             outputs = [self.fresh_name(f"{name}:{i}", numbered=False) for i in range(len(descs))]
         self.descs.update(zip(outputs, descs, strict=True))
         self.nodes.append(Node(operation, inputs, outputs, origins=origins))
-        return tuple(Value(self, output) for output in outputs)
+        return tuple([Value(self, output) for output in outputs])
 
     @contextlib.contextmanager
     def standing_for(self, origins: tuple[Origin, ...]) -> Iterator[None]:
@@ -159,7 +160,7 @@ class GraphBuilder:
 
     def own_all(self, values: object) -> tuple[Value, ...]:
         """What a decomposition returned: one tensor or several."""
-        return tuple(map(self.own, values if isinstance(values, tuple | list) else [values]))
+        return tuple(map(self.own, values if isinstance(values, (tuple, list)) else [values]))
 
     def finish(self, outputs: Mapping[str, str], updates: Mapping[str, str]) -> Graph:
         return Graph(
@@ -204,7 +205,7 @@ def infer(operation: Operation, descs: Sequence[TensorDesc]) -> Sequence[TensorD
         raise
     except Exception as error:
         raise GraphError(f"its shape rule raised {error!r} for {list(descs)}") from error
-    if not (found and isinstance(found, list | tuple) and {*map(type, found)} == {TensorDesc}):
+    if not (found and isinstance(found, (list, tuple)) and {*map(type, found)} == {TensorDesc}):
         raise GraphError(f"expected a list of TensorDesc from infer_shape, found {found!r}")
     return found
 

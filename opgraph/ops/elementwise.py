@@ -41,8 +41,11 @@ class Elementwise(SameType):
         return dtype
 
     def output_descs(self, *descs: TensorDesc) -> list[TensorDesc]:
-        shape = broadcast_shapes(*(desc.shape for desc in descs))
-        return [TensorDesc(shape, self.result_dtype(descs))]
+        shape, dtype = broadcast_shapes(*[desc.shape for desc in descs]), self.result_dtype(descs)
+        for desc in descs:
+            if desc.shape is shape and desc.dtype == dtype:
+                return [desc]
+        return [TensorDesc(shape, dtype)]
 
     def reference(self, *arrays: Array) -> Array:
         dtype = self.result_dtype([TensorDesc.of(array) for array in arrays])

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import attrs
-
 from opgraph.errors import DTypeError, GraphError, require_type
 from opgraph.ir.dims import Bindings
 from opgraph.ir.dtypes import DType
@@ -93,7 +91,7 @@ class GraphOperation(Operation):
                 array if _is_number(array) else builder.constant(array, name=prefix + name)
             )
         for node in self.nodes:
-            origins = tuple(attrs.evolve(o, name=prefix + o.name) for o in node.origins)
+            origins = tuple(o._replace(name=prefix + o.name) for o in node.origins)
             operands = [values[name] for name in node.inputs]
             with builder.standing_for(origins):
                 operation = node.operation.substitute(bindings)

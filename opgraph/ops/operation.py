@@ -72,7 +72,7 @@ class Operation:
     def infer_shape(self, descs: Sequence[TensorDesc]) -> list[TensorDesc]:
         """The descriptors of the outputs, given those of the inputs."""
         with blame_call(self.name):
-            require_type(descs, list | tuple, "a list of TensorDesc")
+            require_type(descs, (list, tuple), "a list of TensorDesc")
             self.check_arity(len(descs))
             for desc in descs:
                 require_type(desc, TensorDesc, "a TensorDesc for each input")
@@ -152,7 +152,7 @@ class SameType(Operation):
 
     @staticmethod
     def common_dtype(descs: Sequence[TensorDesc]) -> DType:
-        return dtypes.require_same(*(desc.dtype for desc in descs))
+        return dtypes.require_same(*[desc.dtype for desc in descs])
 
 
 class _Watching(Bindings):

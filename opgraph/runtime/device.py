@@ -70,15 +70,15 @@ class Device:
         if status != lib.OG_OK:
             raise self.error(status, abi.text(self.table.last_error()))
 
-    @contextlib.contextmanager
-    def entered(self) -> Iterator[None]:
+    def entered(self) -> contextlib.AbstractContextManager[None]:
         """Make the device this thread's current one, for calls through `table`."""
         if self.is_inherited[0]:
             raise self.inherited_error()
+        return self._entering() if self.table.enter else telemetry.blaming(self)
+
+    @contextlib.contextmanager
+    def _entering(self) -> Iterator[None]:
         with telemetry.blaming(self):
-            if not self.table.enter:
-                yield
-                return
             previous = ffi.new("void **")
             self.check(self.table.enter(self.handle, previous))
             try:

@@ -38,12 +38,9 @@ class Plan:
         self.program, self.bindings = program, bindings
         for guard in program.guards:
             guard.check(bindings)
-        self.launches = [launch for launch in program.launches if self._has_work(launch)]
-        kernels: dict[KernelChoice | None, Kernel | None] = {None: None}
-        for index, launch in enumerate(self.launches):
-            if launch.choice not in kernels:
-                kernels[launch.choice] = self._set_up(index)
-        self.kernels = [kernels[launch.choice] for launch in self.launches]
+        self.launches: list[Launch] = []
+        self.kernels: list[Kernel | None] = []
+        self._choose_kernels()
         sizes = {
             buffer: (array, None)
             for buffers, node in program.schedule.sizes.items()
@@ -97,7 +94,9 @@ class Plan:
             slot, base = lib.OG_ABSOLUTE_SLOT, self._sizes.addresses[buffer]
         else:
             slot, base = self._slots[buffer], 0
-        return slot, base + self.bindings.number(place.layout.offset) * buffer.desc.dtype.itemsize
+        if offset := place.layout.offset:
+            base += self.bindings.number(offset) * buffer.desc.dtype.itemsize
+        return slot, base
 
     def tenancies(self) -> list[tuple[Buffer | int, int, Lifetime]]:
         """Each buffer of the arena, or step with a workspace, with its offset and lifetime."""
@@ -122,6 +121,16 @@ class Plan:
         largest = max(self.accesses(), key=lambda access: access.end - access.start, default=None)
         return self.launches[largest.step].step.origins if largest else ()
 
+    def _choose_kernels(self) -> None:
+        """Leave out the steps with nothing to write. Steps with one choice have the same shapes."""
+        kernels: dict[KernelChoice | None, Kernel] = {}
+        for launch in self.program.launches:
+            if launch.choice in kernels or self._has_work(launch):
+                self.launches.append(launch)
+                if launch.choice and launch.choice not in kernels:
+                    kernels[launch.choice] = self._set_up(len(self.kernels))
+                self.kernels.append(kernels.get(launch.choice))
+
     def _has_work(self, launch: Launch) -> bool:
         return any(0 not in self.bindings.numbers(p.layout.shape) for p in launch.step.outputs)
 
@@ -145,16 +154,18 @@ class Plan:
 
     def _lifetimes(self) -> dict[Buffer | int, Lifetime]:
         """Of each internal buffer, and of each step's workspace under its number, unpadded."""
-        lifetimes: dict[Buffer | int, Lifetime] = {}
+        sizes: dict[Buffer | int, int] = {}
+        firsts: dict[Buffer | int, int] = {}
+        lasts: dict[Buffer | int, int] = {}
         for index, (launch, kernel) in enumerate(zip(self.launches, self.kernels, strict=True)):
-            for buffer in (place.buffer for place in launch.places):
-                if known := lifetimes.get(buffer):
-                    lifetimes[buffer] = Lifetime(known.size, known.first, index)
-                elif buffer.kind == "internal":
-                    lifetimes[buffer] = Lifetime(_byte_count(*self._concrete(buffer)), index, index)
+            for buffer, _ in launch.places:
+                if buffer.kind == "internal":
+                    lasts[buffer] = index
+                    if buffer not in sizes:
+                        sizes[buffer], firsts[buffer] = _byte_count(*self._concrete(buffer)), index
             if kernel and kernel.workspace_bytes:
-                lifetimes[index] = Lifetime(kernel.workspace_bytes, index, index)
-        return lifetimes
+                sizes[index], firsts[index], lasts[index] = kernel.workspace_bytes, index, index
+        return {owner: Lifetime(size, firsts[owner], lasts[owner]) for owner, size in sizes.items()}
 
     def _lay_out_arena(self) -> tuple[dict[Hashable, int], int]:
         device, band, lifetimes = self.program.device, self.program.band_bytes, self._lifetimes()

@@ -15,6 +15,9 @@ def remove_dead_nodes(graph: Graph, target: Target) -> Graph:
         if node.operation.has_effects or not needed.isdisjoint(node.outputs):
             needed.update(node.inputs, node.outputs)
             nodes.append(node)
+    is_whole = (len(nodes), len(needed)) == (len(graph.nodes), len(graph.descs))
+    if is_whole and needed.issuperset(graph.aliases.values()):
+        return graph
     return attrs.evolve(
         graph,
         nodes=tuple(reversed(nodes)),

@@ -26,8 +26,10 @@ def fold_constants(graph: Graph, target: Target) -> Graph:
     folded: dict[Hashable, Sequence[str] | None] = {}
 
     def rule(node: Node, builder: GraphBuilder) -> Sequence[str] | None:
-        is_known = all(name in builder.constants or name in sizes for name in node.inputs)
-        if not (is_known and node.operation.folds):
+        for name in node.inputs:
+            if name not in builder.constants and name not in sizes:
+                return None
+        if not node.operation.folds:
             return None
         if sizes.keys().isdisjoint(node.inputs) and not node.operation.is_symbolic:
             key = key_of(node.operation), node.inputs  # or a shared weight would be stored twice

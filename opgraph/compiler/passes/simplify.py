@@ -14,6 +14,8 @@ from opgraph.ir.graph import Graph, Node
 from opgraph.ops.builder import GraphBuilder
 from opgraph.ops.linalg import is_narrower_float
 
+_SIMPLIFIED = (ops.View, ops.Cast, ops.Copy, ops.Multiply, ops.Divide, ops.Power, ops.Matmul)
+
 
 def simplify(graph: Graph, target: Target) -> Graph:
     widened: dict[str, str] = {}
@@ -24,6 +26,8 @@ def simplify(graph: Graph, target: Target) -> Graph:
             return None
         if (shorter := views.bypass(node, builder)) is not None:
             return shorter
+        if not isinstance(node.operation, _SIMPLIFIED):
+            return None
         x = ops.Value(builder, node.inputs[0])
         is_same = builder.descs[node.outputs[0]] == x.desc
         constant = builder.constants.get(node.inputs[-1])

@@ -21,6 +21,9 @@ class ViewChains:
         self._splits: dict[str, Node] = {}  # by their first part
 
     def bypass(self, node: Node, builder: GraphBuilder) -> Sequence[str] | None:
+        is_view = isinstance(node.operation, (ops.View, ops.Concat))
+        if not is_view and self._repeated.keys().isdisjoint(node.inputs):
+            return None
         x, result = Value(builder, node.inputs[0]), Value(builder, node.outputs[0])
         scalar = self._repeated.get(x.name, None if x.ndim else x.name)
         shorter = None
