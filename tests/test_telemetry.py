@@ -2,6 +2,7 @@
 
 import gc
 import json
+import textwrap
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,8 +10,10 @@ import numpy as np
 import pytest
 
 import opgraph as og
+from broken_backends import Breaker
 from custom_op import Median
 from opgraph import ops, telemetry
+from opgraph.cli import main
 from opgraph.tracing.analysis import analyse
 from opgraph.tracing.reader import Log
 from support import build, noise
@@ -238,6 +241,27 @@ def test_a_failed_run_is_on_disk_and_frees_its_tensors(backend, function, error,
     assert of(map(json.loads, log.read_text().splitlines()), "run_end", status="failed")
     telemetry.stop()
     read(log)
+
+
+@pytest.mark.parametrize("is_last", [False, True])
+def test_an_alarm_fails_its_run_on_disk_and_is_reported_in_lines(backend, is_last, log, capsys):
+    model, feeds = build(lambda x: ops.log(-abs(x)) if is_last else ops.log(-abs(x)) @ W, X)
+    telemetry.start(log, flush_ms=3_600_000)
+    with pytest.raises(og.NumericsError) as raised:
+        model.compile(backend, check_numerics=True).run(feeds)
+    assert of(map(json.loads, log.read_text().splitlines()), "run_end", status="failed")
+    assert main(["trace", str(log)]) == 3
+    printed = capsys.readouterr().out
+    assert "Findings: 1\n" in printed and textwrap.indent(str(raised.value), "    ") in printed
+
+
+def test_a_failed_verification_is_on_disk(log, monkeypatch):
+    Breaker(monkeypatch).kernels(lambda run, buffers: (run(), buffers.output.fill(0)))
+    model, feeds = build(ops.exp, X)
+    telemetry.start(log, flush_ms=3_600_000)
+    with pytest.raises(og.VerificationError):
+        model.compile(verify=True).run(feeds)
+    assert of(map(json.loads, log.read_text().splitlines()), "run_end")
 
 
 @pytest.mark.parametrize("buffer_size", [300, 10_000])

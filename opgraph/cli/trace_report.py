@@ -55,6 +55,8 @@ def event_table(events: Sequence[Event]) -> str:
 
 def _details(event: Event) -> str:
     fields = metadata(event) | event
+    if "description" in fields:
+        fields["description"] = str(fields["description"]).partition("\n")[0]
     return ", ".join(f"{word} {fields[name]}" for name, word in _DETAILS.items() if name in fields)
 
 
@@ -104,4 +106,4 @@ def _finding(finding: Finding) -> str:
     subject += [f"at {finding.location}"] if finding.location else []
     subject += [f"({finding.count:,} times)"] if finding.count > 1 else []
     title = ": ".join(filter(None, (finding.kind.replace("_", " "), " ".join(subject))))
-    return f"  {printable(title)}\n    {printable(finding.message)}"
+    return "  " + "\n    ".join(map(printable, (title, *finding.message.split("\n"))))

@@ -16,6 +16,7 @@ from opgraph.ir.graph import Graph
 from opgraph.ir.origin import Blame, describe
 from opgraph.ir.precision import TOLERANCES as PRECISION_TOLERANCES
 from opgraph.ops.reference import evaluate_graph
+from opgraph.runtime import telemetry
 from opgraph.runtime.device import Device
 from opgraph.runtime.memory import MemoryManager
 from opgraph.runtime.pending import PendingRun
@@ -92,6 +93,7 @@ class VerifyingProgram(Program):
         allowed = tolerance(found.dtype, self.precision)
         if error <= allowed:
             return
+        telemetry.flush()
         own = self._original.origins.get(tensor, ())
         others = [
             o for o in self._fused_origins.get(self._survivors.get(tensor, ""), ()) if o not in own

@@ -74,6 +74,7 @@ class CheckedExecution(Execution):
                 native.cancel[0] = False
             checks.end()
         if checks.failure:
+            telemetry.flush()
             raise checks.failure
 
 
@@ -101,6 +102,7 @@ class _CheckedRun:
         """An exception cannot pass through C, so the run is cancelled."""
         self.failure = failure
         self._execution.native.cancel[0] = True
+        lib.og_log_run_end(self._execution.native, False)  # after the last step, C sees no failure
         self.end()
 
     def has_failed(self) -> bool:
