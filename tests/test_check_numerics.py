@@ -198,6 +198,15 @@ def test_unwritten_cache_space_counts_only_once_it_reaches_an_output(backend, is
         program.run({"new": noise(1, 1, 1, 8), "position": 3}, state=state)
 
 
+def test_an_infinity_in_a_cache_counts_once_it_makes_an_output_nan():
+    def function(cache):
+        written = ops.scatter(cache, 0, np.ones(4, np.float32))
+        return named(ops.Subtract(), written, written)
+
+    text = alarm(function, X + HIDES_LAST)
+    assert text.startswith("node 'culprit'") and "NaN from an infinity: 1 of 8" in text
+
+
 def test_a_nan_that_is_only_stored_in_state():
     model = og.Model()
     cache, x = model.state("cache", (3, 4)), model.input("x", (4,))

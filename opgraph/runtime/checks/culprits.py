@@ -82,7 +82,8 @@ class Search:
             else:
                 self._question_given(name, where)
         ranked = sorted(self._found, key=self._rank)
-        if not ranked or (ranked[0].cause == "infinity" and self._meets_cache):
+        may_be_masked = self._meets_cache and not self._is_computed_output()
+        if not ranked or (ranked[0].cause == "infinity" and may_be_masked):
             return None
         turned = next((each for each in ranked[1:] if each.cause == "infinity"), None)
         if turned and ranked[0].kind == "infinity":
@@ -93,6 +94,9 @@ class Search:
         """One that made only -inf may have made a mask, so any other comes first."""
         is_mask = bool((self.values[culprit.tensor][culprit.where] == -math.inf).all())
         return culprit.cause == "infinity", is_mask, culprit.position
+
+    def _is_computed_output(self) -> bool:
+        return self._was_computed and self._start in self._watch.graph.outputs.values()
 
     def _position_of(self, name: str) -> int:
         return self._position[self._writers[name]] if name in self._writers else -1
@@ -126,7 +130,7 @@ class Search:
         graph, reader = self._watch.graph, self._readers.get(name)
         if name in self._watch.caches:
             self._meets_cache = True
-            if not (self._was_computed and self._start in graph.outputs.values()):
+            if not self._is_computed_output():
                 return
         if (where := where & _nan(self.values[name])).any():
             declared = graph.declarations.get(name)
