@@ -207,4 +207,8 @@ def test_a_convolutional_block_is_products_and_copies_with_one_transpose_at_each
 
     found = steps(block, noise(1, 8, 6, 6))
     kernels = [step for step in found if not step.startswith("copy")]
-    assert kernels == ["matmul+fused<add relu>"] * 2 + ["matmul+fused<add add relu>"]
+    assert kernels == [
+        "matmul+fused<add relu>",
+        "window_product<3x3>+fused<add relu>",
+        "matmul+fused<add add relu>",
+    ]

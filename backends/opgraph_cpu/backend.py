@@ -10,7 +10,7 @@ from typing import Any
 import opgraph as og
 from opgraph import ops
 from opgraph.settings import Setting, choice
-from opgraph_cpu import attention, columns, grouped, matmul
+from opgraph_cpu import attention, columns, grouped, images, matmul
 from opgraph_cpu.assembler import Assembler, has_function
 from opgraph_cpu.cores import usable_cores
 
@@ -18,7 +18,8 @@ MAX_THREADS = 256
 
 _SORTED = ("float32", "float64", "int64", "uint64")
 _INDEXED = (ops.Gather, ops.GatherElements, ops.Scatter, ops.ScatterElements)
-_TAKEN_WHOLE = (ops.Fused, ops.FusedMatmul, ops.Argsort, ops.CopyRows, *_INDEXED)
+_SLIDING = (ops.WindowProduct, ops.WindowPool)
+_TAKEN_WHOLE = (*_SLIDING, ops.Fused, ops.FusedMatmul, ops.Argsort, ops.CopyRows, *_INDEXED)
 _ISA: Setting[str | None] = Setting(
     "isa",
     choice({name: name for name in ("baseline", "avx2", "avx512", "avx512_vnni", "avx512_bf16")}),
@@ -81,7 +82,15 @@ class CpuBackend(og.Backend):
     def fuses(self, operation: ops.Operation, inputs: Sequence[og.TensorDesc]) -> bool:
         return self.declines(operation, inputs) is None
 
+    def expand(self, operation: ops.Operation, inputs: Sequence[ops.Value]) -> ops.Value | None:
+        if type(operation) is ops.Conv:
+            return images.expand_convolution(operation, *inputs)
+        return images.expand_pool(operation, *inputs) if type(operation) is ops.Pool else None
+
     def takes_layout(self, operation: ops.Operation, position: int, layout: og.Layout) -> bool:
+        product = operation.matmul if isinstance(operation, ops.FusedMatmul) else operation
+        if isinstance(product, ops.WindowProduct):
+            return images.takes_layout(product, position, layout)
         if isinstance(operation, ops.Attention):
             return attention.takes_layout(operation, position, layout)
         return not isinstance(operation, ops.GatherColumns)
@@ -103,9 +112,13 @@ class CpuBackend(og.Backend):
             return og.KernelCall("copy_rows")
         if isinstance(operation, ops.Argsort):
             return og.KernelCall("argsort", {"descending": bool(operation.descending)})
-        if isinstance(operation, ops.Matmul | ops.QuantizedMatmul):
+        if isinstance(operation, ops.WindowPool):
+            return images.lower_pool(operation, inputs[0].desc)
+        if isinstance(operation, ops.Matmul | ops.QuantizedMatmul | ops.WindowProduct):
             operation = ops.FusedMatmul(operation, ops.Fused((), (0,)), 0)
         if isinstance(operation, ops.FusedMatmul):
+            if isinstance(operation.matmul, ops.WindowProduct):
+                return images.lower_convolution(operation, inputs, self.properties)
             return matmul.lower(operation, inputs, self.properties)
         if not isinstance(operation, ops.Fused):
             operation = ops.Fused.of(operation, len(inputs))

@@ -15,6 +15,7 @@ from opgraph_cpu.assembler import Assembler, copy_function, type_name
 Array = np.ndarray[Any, Any]
 
 _SCALED_TERMS = 64
+_LEAST_DOTTED_DEPTH = 48
 _PACKED_BYTES = 1 << 18
 
 
@@ -95,6 +96,11 @@ def packings(
     return [Panels(width, group=2 if weights[0].dtype.name == "bfloat16" else 1)]
 
 
+def load_function(desc: og.TensorDesc, sums: og.TensorDesc) -> str:
+    is_same = desc.dtype == sums.dtype
+    return copy_function(desc) if is_same else f"{type_name(desc)}_to_{type_name(sums)}"
+
+
 def lower(
     operation: ops.FusedMatmul, inputs: Sequence[og.Operand], properties: Mapping[str, Any]
 ) -> og.KernelCall:
@@ -102,7 +108,9 @@ def lower(
     b, first_other, is_quantized = weights[0], 1 + len(weights), len(weights) == 2
     descs = [operand.desc for operand in inputs[:first_other]]
     (product,) = operation.matmul.infer_shape(descs)
-    (sums,) = [product] if is_quantized else ops.Matmul(wide_result=True).infer_shape(descs)
+    sums = product
+    if isinstance(operation.matmul, ops.Matmul):
+        (sums,) = ops.Matmul(wide_result=True).infer_shape(descs)
     program, slot = operation.epilogue, operation.slot
     positions = operation.epilogue_inputs(None, range(first_other, len(inputs)))
     assembler = Assembler(program, operation.epilogue_inputs(product, [x.desc for x in others]))
@@ -115,20 +123,21 @@ def lower(
         assembler.given(positions.index(position), register)
     code = assembler.assemble(first_output=1 + len(others))
 
-    def load(desc: og.TensorDesc) -> str:
-        is_same = desc.dtype == sums.dtype
-        return copy_function(desc) if is_same else f"{type_name(desc)}_to_{type_name(sums)}"
-
     is_packed = all(x.is_weight for x in weights) and b.desc.rank == 2 and 0 not in b.desc.shape
+    depth, columns = b.desc.shape[-2:]
+    is_shallow = isinstance(depth, int) and depth < _LEAST_DOTTED_DEPTH
+    is_dotted = columns == 1 and not is_shallow and not is_quantized
+    is_packed &= not is_dotted
     attributes: dict[str, Any] = {
         **code,
         "sum": og.dtype_code(sums.dtype),
-        "load_a": load(a.desc),
-        "load_b": copy_function(b.desc) if is_quantized else load(b.desc),
+        "load_a": load_function(a.desc, sums),
+        "load_b": copy_function(b.desc) if is_quantized else load_function(b.desc, sums),
         "copy_a": copy_function(a.desc),
         "quantized": is_quantized,
         "bias": bool(biased),
         "packed": is_packed,
+        "dotted": is_dotted,
         "plain": code["functions"] == copy_function(sums) and code["code"][2] == 0,
     }
     order = [

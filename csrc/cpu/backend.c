@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "cpu.h"
+#include "products.h"
 #include "threads.h"
 
 enum { HUGE_PAGE = 2 << 20, DLPACK_CPU = 1 };
@@ -140,6 +141,8 @@ static og_status setup(og_device *device, const og_node *node, og_kernel **kerne
   } kernels[] = {
       {"map", setup_map},
       {"matmul", setup_matmul},
+      {"convolution", setup_convolution},
+      {"stencil", setup_stencil},
       {"argsort", setup_argsort},
       {"gather", setup_indexed},
       {"scatter", setup_indexed},

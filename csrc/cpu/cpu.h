@@ -9,7 +9,7 @@ enum { CACHE_LINE = 64 };
 
 struct og_device {
   const cpu_isa *isa;
-  const narrow_products *narrow;
+  const struct narrow_products *narrow;
   int threads;
   int64_t numbers[3];
   char isa_names[80];
@@ -21,6 +21,8 @@ int threads_for(const og_device *device, double cycles);
 
 og_status setup_map(const og_device *device, const og_node *node, og_kernel **kernel);
 og_status setup_matmul(const og_device *device, const og_node *node, og_kernel **kernel);
+og_status setup_convolution(const og_device *device, const og_node *node, og_kernel **kernel);
+og_status setup_stencil(const og_device *device, const og_node *node, og_kernel **kernel);
 og_status setup_attention(const og_device *device, const og_node *node, og_kernel **kernel);
 og_status setup_argsort(const og_device *device, const og_node *node, og_kernel **kernel);
 og_status setup_columns(const og_device *device, const og_node *node, og_kernel **kernel);

@@ -50,6 +50,16 @@ static void prepare_a(const matmul_kernel *self, tile_view a, char *scratch, pro
             (tile_view){(char *)block->a, block->a_row, self->size}, a);
 }
 
+/* `row` counts through all planes. */
+static void prepare_windows(const matmul_job *job, int64_t row, int64_t start, char *scratch,
+                            product_block *block) {
+  const matmul_kernel *self = job->kernel;
+  block->a = scratch + self->a_scratch;
+  block->a_row = block->depth * self->size;
+  self->gather_windows(&self->windows, &(window_rows){job->pointers[A], row, block->rows, start,
+                                                      block->depth, (float *)block->a});
+}
+
 static void prepare_b(const matmul_kernel *self, char *b, int64_t start, int64_t column,
                       char *scratch, product_block *block) {
   const int64_t width = self->panel_columns, row = self->b_depth_stride;
@@ -74,7 +84,7 @@ static void prepare_b(const matmul_kernel *self, char *b, int64_t start, int64_t
   if (!self->is_packed && block->columns % width)
     memset(panels + block->columns / width * block->b_panel, 0, (size_t)block->b_panel);
   /* A few rows at a time across all panels, so that b is read along its rows. */
-  const int64_t most = self->is_packed ? block->depth : COPIED_ROWS;
+  const int64_t most = self->is_packed || self->is_dotted ? block->depth : COPIED_ROWS;
   for (int64_t k = 0; k < block->depth; k += most) {
     const int64_t rows = smaller(most, block->depth - k);
     tile_view to = {panels + k * block->b_row, block->b_row, self->size};
@@ -215,7 +225,9 @@ static void run_matmul_task(const void *argument, int64_t task, int thread) {
       if (self->is_tall && band.depth >= SUM_RUN / 2)
         band.upcoming_end =
             list_upcoming(self, &band, rows - done, a, next_b, next_depth(self, end), upcoming);
-      prepare_a(self, a, scratch, &band);
+      if (self->gather_windows)
+        prepare_windows(job, plane * nest_rows(loops) + row + done, start, scratch, &band);
+      else prepare_a(self, a, scratch, &band);
       self->method.multiply(&band);
       if (!self->writes_in_place && end == self->depth)
         run_epilogue(self, &band, views + self->last_operand, scratch);

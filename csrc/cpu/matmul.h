@@ -1,16 +1,22 @@
 /* The "matmul" kernel: blocked products, each block followed by a fused program while it is hot.
  *
  * Operands: a, b, b's scales if it is quantised, an optional bias, the program's other inputs, its
- * outputs. The program's first register is the product, and its other operands follow. Attributes,
- * beside the program's: "sum"        the og_dtype that sums are kept in "load_a", "load_b"  the
- * tile functions that convert a and b to it "copy_a"     the one that copies a "quantized"  whether
- * b holds int8 steps "bias"       whether there is a bias: a vector over the columns, in the dtype
- * of the sums "packed"     whether b is stored as [panel][depth / group][panel width][group],
- * whatever its strides say; the group is 2 for bfloat16 and 4 for steps, which also have 128 added
- *   "plain"      whether the program only copies the product to the one output */
+ * outputs. The program's first register is the product, and its other operands follow.
+ *
+ * Attributes, beside the program's:
+ * - "sum": the og_dtype that sums are kept in
+ * - "load_a", "load_b": the tile functions that convert a and b to it; "copy_a" only copies a
+ * - "quantized": whether b holds int8 steps
+ * - "bias": whether there is one, a vector over the columns in the dtype of the sums
+ * - "packed": whether b is stored as [panel][depth / group][panel width][group], whatever its
+ *   strides say. The group is 2 for bfloat16, and 4 for steps, which also have 128 added
+ * - "dotted": whether b is one column, which is multiplied along its depth
+ * - "plain": whether the program only copies the product to the one output */
 #ifndef OPGRAPH_CPU_MATMUL_H
 #define OPGRAPH_CPU_MATMUL_H
 
+#include "images.h"
+#include "products.h"
 #include "program.h"
 
 enum { BLOCK_COLUMN_BYTES = 256, SCALE_BYTES = 2 };
@@ -22,7 +28,9 @@ typedef struct {
   program epilogue;
   product_method method;
   tile_function load_a, load_b; /* NULL where the product can read the operand in place */
-  bool has_bias, is_packed, is_tall, writes_in_place;
+  void (*gather_windows)(const window_geometry *, const window_rows *); /* if a is windows */
+  window_geometry windows;
+  bool has_bias, is_packed, is_dotted, is_tall, writes_in_place;
   bool stages_a;    /* loads all of it before the product, and not each band for each block */
   int last_operand; /* of the product: b, its scales or the bias */
   bool streams_b;   /* packed, and read once for a single strip of rows */
@@ -48,6 +56,10 @@ static inline int64_t scratch_row_bytes(const matmul_kernel *self, int64_t colum
   const int64_t bytes = columns * self->size;
   return bytes > BLOCK_COLUMN_BYTES ? round_up(bytes, CACHE_LINE) : bytes;
 }
+
+/* With `windows`, a is an image, whose desc gives only the shape of its matrix of windows. */
+og_status setup_product(const og_device *device, const og_node *node,
+                        const window_geometry *windows, og_kernel **kernel);
 
 og_status launch_matmul(const og_kernel *kernel, void *binding, og_stream *stream, int32_t step);
 

@@ -77,7 +77,8 @@ static void choose_small_blocks(matmul_kernel *self) {
   }
   set_blocks(self, row_blocks, column_blocks);
   self->block_depth = self->most_depth = BLOCK_RUNS * self->method.run;
-  self->band_rows = self->block_rows;
+  self->band_rows =
+      self->gather_windows ? smaller(self->block_rows, 2 * STRIP_ROWS) : self->block_rows;
 }
 
 /* Roughly when the last thread finishes. Part of a task is lost, as threads never keep in step. */
@@ -125,7 +126,8 @@ static void choose_blocks(matmul_kernel *self, const og_device *device) {
       (double)nest_planes(&self->loops) * (double)divide_up(columns * self->size, 32);
   self->threads = threads_for(device, vectors * ((double)(rows + 4) * (double)self->depth / 2 +
                                                  (double)rows * self->epilogue.cost));
-  self->is_tall = !self->is_packed && !self->method.quantize && rows > MOST_ROWS_UNPACKED;
+  self->is_tall =
+      !self->is_packed && !self->is_dotted && !self->method.quantize && rows > MOST_ROWS_UNPACKED;
   if (self->is_tall) choose_tall_blocks(self, device->isa);
   else choose_small_blocks(self);
   self->threads = (int)smaller(self->threads, self->tasks);
@@ -165,18 +167,20 @@ static const product_method *narrow_method(const matmul_kernel *self, const og_n
   return has_pairs ? narrow->bfloat16_pairs : narrow->bfloat16;
 }
 
-static product_method plain_method(const cpu_isa *isa, og_dtype sum) {
-  const int64_t size = og_dtype_size(sum);
-  const product_function multiply = sum == OG_FLOAT32   ? isa->product_float32
-                                    : sum == OG_FLOAT64 ? isa->product_float64
-                                    : size == 4         ? isa->product_int32
-                                                        : isa->product_int64;
-  return (product_method){multiply, 1, SUM_RUN, SUM_RUN * size, NULL};
+static product_method plain_method(const cpu_isa *isa, og_dtype sum, bool is_dotted) {
+  const int64_t size = og_dtype_size(sum), run = is_dotted ? 4 * SUM_RUN : SUM_RUN;
+  const plain_product product = sum == OG_FLOAT32   ? isa->products->float32
+                                : sum == OG_FLOAT64 ? isa->products->float64
+                                : size == 4         ? isa->products->int32
+                                                    : isa->products->int64;
+  return (product_method){is_dotted ? product.one_column : product.multiply, 1, run, run * size,
+                          NULL};
 }
 
 /* `is_native` says whether the method takes a in its dtype. */
 static void choose_loading_of_a(matmul_kernel *self, const og_device *device, bool is_native) {
   const product_method *method = &self->method;
+  if (self->gather_windows) return;
   if (is_native && self->a_depth_stride == self->a_size && self->depth == self->a_depth) {
     self->load_a = NULL;
     return;
@@ -190,7 +194,8 @@ static void choose_loading_of_a(matmul_kernel *self, const og_device *device, bo
   self->staged_row = terms * method->a_run_bytes / method->run;
 }
 
-og_status setup_matmul(const og_device *device, const og_node *node, og_kernel **kernel) {
+og_status setup_product(const og_device *device, const og_node *node,
+                        const window_geometry *windows, og_kernel **kernel) {
   const cpu_isa *isa = device->isa;
   const int operands = node->input_count + node->output_count;
   if (operands > MAX_OPERANDS)
@@ -201,10 +206,11 @@ og_status setup_matmul(const og_device *device, const og_node *node, og_kernel *
   matmul_kernel *self = (matmul_kernel *)*kernel;
   self->has_bias = og_integer(node->attributes, "bias", 0);
   self->is_packed = og_integer(node->attributes, "packed", 0);
+  self->is_dotted = og_integer(node->attributes, "dotted", 0);
   const og_dtype sum = (og_dtype)og_integer(node->attributes, "sum", OG_FLOAT32);
   const product_method *narrow = narrow_method(self, node, device->narrow);
   const bool has_pairs = narrow && narrow == device->narrow->bfloat16_pairs;
-  self->method = narrow ? *narrow : plain_method(isa, sum);
+  self->method = narrow ? *narrow : plain_method(isa, sum, self->is_dotted);
   self->last_operand = (self->method.quantize ? SCALES : B) + self->has_bias;
   status = program_load(&self->epilogue, isa, node, operands - self->last_operand, self->code);
   if (status != OG_OK) return status;
@@ -220,12 +226,15 @@ og_status setup_matmul(const og_device *device, const og_node *node, og_kernel *
   self->b_size = og_dtype_size(b->dtype);
   self->panel_columns =
       smaller(isa->panel_bytes, round_up(columns * self->size, isa->vector_bytes)) / self->size;
+  if (self->is_dotted) self->panel_columns = 1;
+  if (windows) self->windows = *windows, self->gather_windows = isa->images->gather_windows;
   describe_loops(self, node);
   choose_blocks(self, device);
 
   choose_loading_of_a(self, device, has_pairs || (a->dtype == sum && !self->method.quantize));
-  const bool is_dense =
-      self->b_column_stride == self->size && columns * self->size % isa->vector_bytes == 0;
+  const bool is_dense = self->is_dotted ? self->b_depth_stride == self->size
+                                        : self->b_column_stride == self->size &&
+                                              columns * self->size % isa->vector_bytes == 0;
   const bool is_near = self->block_rows <= MOST_ROWS_UNPACKED || llabs(self->b_depth_stride) <= 256;
   if (narrow || (b->dtype == sum && (self->is_packed || (is_dense && is_near))))
     self->load_b = NULL;
@@ -234,4 +243,8 @@ og_status setup_matmul(const og_device *device, const og_node *node, og_kernel *
       (columns == 1 || self->loops.strides[self->loops.rank - 1][operands - 1] == self->size);
   reserve_scratch(self);
   return OG_OK;
+}
+
+og_status setup_matmul(const og_device *device, const og_node *node, og_kernel **kernel) {
+  return setup_product(device, node, NULL, kernel);
 }

@@ -250,6 +250,7 @@ from opgraph.ops.shaping import (
     triu,
 )
 from opgraph.ops.sizes import Arange, PlanConstant, Sizes, arange, full
+from opgraph.ops.sliding import WindowPool, WindowProduct
 from opgraph.ops.special import Erfc, erfc
 from opgraph.ops.statistics import all, any, argmax, argmin, logsumexp, var, vector_norm
 from opgraph.ops.value import Value
@@ -389,6 +390,8 @@ __all__ = [
     "Value",
     "View",
     "Where",
+    "WindowPool",
+    "WindowProduct",
     "Windows",
     "WriteCache",
     "abs",

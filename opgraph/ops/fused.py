@@ -12,6 +12,7 @@ from opgraph.ops.linalg import Matmul
 from opgraph.ops.narrow import QuantizedMatmul
 from opgraph.ops.operation import Operation
 from opgraph.ops.reductions import Reduction
+from opgraph.ops.sliding import WindowProduct
 from opgraph.ops.value import Value
 
 
@@ -82,7 +83,7 @@ class FusedMatmul(Operation):
     The other inputs fill the epilogue's other places. The epilogue holds no reduction.
     """
 
-    matmul: Matmul | QuantizedMatmul
+    matmul: Matmul | QuantizedMatmul | WindowProduct
     epilogue: Fused
     slot: int
 

@@ -25,6 +25,8 @@ from opgraph.ops.windows import (
     spatial_shape,
 )
 
+PoolKind = Literal["max", "sum", "mean", "padded_mean"]
+
 
 @attrs.frozen
 class Pool(Operation):
@@ -34,7 +36,7 @@ class Pool(Operation):
     With `ceil_mode` a last window may hang over the end, as long as it starts before the padding.
     """
 
-    kind: Literal["max", "sum", "mean", "padded_mean"]
+    kind: PoolKind
     size: Any = attrs.field(converter=frozen_option)
     stride: Any = attrs.field(default=None, converter=frozen_option)
     padding: Any = attrs.field(default=0, converter=frozen_option)

@@ -12,7 +12,9 @@
 #include "attend_operands.h"
 #include "attend_scores.h"
 
-void WITH_ISA(product_float32)(const product_block *block);
+extern const struct plain_products WITH_ISA(products);
+
+static void multiply(const product_block *block) { WITH_ISA(products).float32.multiply(block); }
 
 static void locate_rows(const attention_problem *problem, const attention_task *task, int role,
                         const char **rows) {
@@ -93,8 +95,7 @@ static void attend(const attention_problem *problem, const attention_task *task,
       strip.end = smaller(table.end[strip.row + strip.rows - 1], block + count);
       if (strip.first >= strip.end) continue;
       strip.running = running + strip.row * stride;
-      WITH_ISA(product_float32)
-      (&(product_block){
+      multiply(&(product_block){
           .rows = strip.rows,
           .columns = round_up(strip.end - strip.first, LANES),
           .depth = size,
@@ -107,8 +108,7 @@ static void attend(const attention_problem *problem, const attention_task *task,
           .c_row = 4 * KEY_STRIDE,
       });
       weigh_scores(problem, &table, &strip);
-      WITH_ISA(product_float32)
-      (&(product_block){
+      multiply(&(product_block){
           .rows = strip.rows,
           .columns = round_up(value_size, LANES),
           .depth = strip.end - strip.first,

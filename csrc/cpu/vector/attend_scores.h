@@ -1,4 +1,5 @@
 /* From a strip of attention's scores to its weights, within each row's running softmax. */
+#include "../products.h"
 
 enum { SCORE_ROWS = 4 * STRIP_ROWS };
 

@@ -20,9 +20,9 @@ extern const tile_entry WITH_ISA(conversions)[], WITH_ISA(reductions)[],
 static const tile_entry *const tables[] = {functions, WITH_ISA(conversions),
                                            WITH_ISA(reductions), WITH_ISA(curves), NULL};
 
-void WITH_ISA(product_float32)(const product_block *), WITH_ISA(product_float64)(const product_block *),
-    WITH_ISA(product_int32)(const product_block *), WITH_ISA(product_int64)(const product_block *);
+extern const struct plain_products WITH_ISA(products);
 extern const struct attention_functions WITH_ISA(attention);
+extern const struct image_functions WITH_ISA(images);
 
 #define QUOTE_EXPANDED(name) QUOTE(name)
 #define QUOTE(name) #name
@@ -32,9 +32,7 @@ const cpu_isa WITH_ISA(isa) = {
     .vector_bytes = VECTOR_BYTES,
     .panel_bytes = PANEL_BYTES,
     .tables = tables,
-    .product_float32 = WITH_ISA(product_float32),
-    .product_float64 = WITH_ISA(product_float64),
-    .product_int32 = WITH_ISA(product_int32),
-    .product_int64 = WITH_ISA(product_int64),
+    .products = &WITH_ISA(products),
     .attention = &WITH_ISA(attention),
+    .images = &WITH_ISA(images),
 };

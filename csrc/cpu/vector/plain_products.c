@@ -3,14 +3,72 @@
 
 #include "product.h"
 
+enum { DOTTED_ROWS = 4 };
+
+INLINE bits sum_of_lanes(const term_format *format, bits sums) {
+  UNROLLED(round, 4) {
+    const int distance = LANES / 2 >> round;
+    if (4 * distance < format->size) break;
+    bits swapped;
+    UNROLLED(lane, LANES) swapped[lane] = sums[lane ^ distance];
+    sums = format->add(sums, swapped);
+  }
+  return sums;
+}
+
+/* Each row has two vectors of sums, which take the vectors of its terms in turn. */
+INLINE void dot_rows(const term_format *format, const product_block *block, int64_t row, int rows) {
+  const char *a = block->a + row * block->a_row, *b = block->b;
+  const int64_t bytes = block->depth * format->size, a_row = block->a_row;
+  sum_vector sums[DOTTED_ROWS][2] = {0};
+  int64_t at = 0;
+  for (; at + 2 * VECTOR_BYTES <= bytes; at += 2 * VECTOR_BYTES)
+    UNROLLED(v, 2)
+      UNROLLED(i, rows)
+        sums[i][v] = format->multiply_add(load(a + i * a_row + at + v * VECTOR_BYTES),
+                                          load(b + at + v * VECTOR_BYTES), sums[i][v]);
+  UNROLLED(v, 2) {
+    const int64_t left = bytes - at;
+    if (left <= 0) break;
+    UNROLLED(i, rows) {
+      const char *own = a + i * a_row + at;
+      sums[i][v] = left >= VECTOR_BYTES ? format->multiply_add(load(own), load(b + at), sums[i][v])
+                                        : format->multiply_add(load_part(own, left),
+                                                               load_part(b + at, left), sums[i][v]);
+    }
+    at += VECTOR_BYTES;
+  }
+  UNROLLED(i, rows) {
+    bits sum = sum_of_lanes(format, format->add((bits)sums[i][0], (bits)sums[i][1]));
+    if (block->addend)
+      sum = format->add(sum,
+                        load_repeated(block->addend + (row + i) * block->addend_row, format->size));
+    memcpy(block->c + (row + i) * block->c_row, &sum, (size_t)format->size);
+  }
+}
+
+INLINE void multiply_column(const term_format *format, const product_block *block) {
+  int64_t row = 0;
+  for (; row + DOTTED_ROWS <= block->rows; row += DOTTED_ROWS)
+    dot_rows(format, block, row, DOTTED_ROWS);
+  for (; row < block->rows; row++) dot_rows(format, block, row, 1);
+}
+
 #define DEFINE_PLAIN_PRODUCT(T)                                                              \
   DEFINE_LANE_ARITHMETIC(T)                                                                  \
   static const term_format T##_terms = {                                                     \
       sizeof(T), 1, 1, SUM_RUN, VECTOR_BYTES, false, load_whole, T##_multiply_add, T##_add}; \
   DEFINE_PRODUCT(T)                                                                          \
-  void WITH_ISA(product_##T)(const product_block *block) { product_##T(block); }
+  static void column_##T(const product_block *block) { multiply_column(&T##_terms, block); }
 
 DEFINE_PLAIN_PRODUCT(float32)
 DEFINE_PLAIN_PRODUCT(float64)
 DEFINE_PLAIN_PRODUCT(int32)
 DEFINE_PLAIN_PRODUCT(int64)
+
+const struct plain_products WITH_ISA(products) = {
+    {product_float32, column_float32},
+    {product_float64, column_float64},
+    {product_int32, column_int32},
+    {product_int64, column_int64},
+};

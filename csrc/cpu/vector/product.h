@@ -1,5 +1,6 @@
 /* The matrix product of one cache block, for any format of terms. Each element is summed in the
  * same order, whichever register tile computes it, so a row's bits do not depend on other rows. */
+#include "../products.h"
 
 enum {
   ACCUMULATORS = STRIP_ROWS * PANEL_VECTORS,

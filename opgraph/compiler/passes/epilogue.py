@@ -29,7 +29,7 @@ def fuse_epilogues(graph: Graph, target: Target) -> Graph:
         for product in sorted(writers, key=wiring.position.__getitem__, reverse=True):
             matmul, result = product.operation, product.outputs[0]
             if (
-                isinstance(matmul, ops.Matmul | ops.QuantizedMatmul)
+                isinstance(matmul, ops.Matmul | ops.QuantizedMatmul | ops.WindowProduct)
                 and shapes == {graph.descs[result].shape}
                 and target.fuses(matmul, graph.descs_of(product.inputs))
             ):

@@ -1,0 +1,68 @@
+/* What the kernels that slide windows over images share with vector/images.c.
+ *
+ * An image is [batch][height][width][channels]; without a height it has one row. The attribute
+ * "slides" has five integers for each spatial axis: the fields of a `slide`, in order. */
+#ifndef OPGRAPH_CPU_IMAGES_H
+#define OPGRAPH_CPU_IMAGES_H
+
+#include "cpu.h"
+
+typedef struct {
+  int64_t size, stride, dilation, before, after;
+  int64_t length, count; /* of the image, and of the windows along it */
+} slide;
+
+typedef struct {
+  int64_t batch, channels, groups;
+  slide down, across;
+} window_geometry;
+
+window_geometry describe_windows(const og_node *node);
+
+/* Part of the matrix whose rows are the windows of a dense float32 image. Rows run over groups,
+ * the batch and the pixels; terms over a window's taps and the group's channels. */
+typedef struct {
+  const float *image;
+  int64_t first_row, rows, first_term, terms;
+  float *to; /* dense */
+} window_rows;
+
+/* Winograd's F(2x2, 3x3) finds a tile of 2 by 2 results from 4 by 4 products, its points. */
+enum { TILE_SIDE = 2, POINTS_SIDE = 4, POINTS = 16, TILE_TAPS = 9 };
+
+/* A matrix for each point. Strides are in floats, and rows are whole vectors. */
+typedef struct {
+  float *data;
+  int64_t point, row;
+} point_matrices;
+
+typedef enum { WEIGHTED_SUM, PLAIN_SUM, LARGEST } stencil_kind;
+
+/* One row of results, each of which combines the taps of one channel. Strides are in floats. */
+typedef struct {
+  stencil_kind kind;
+  int64_t pixels, channels, taps;
+  const float *from; /* readable up to a whole vector of channels */
+  int64_t from_pixel;
+  const int64_t *offsets;                 /* of the taps */
+  const float *weights, *bias, *divisors; /* by tap and channel, by channel, by pixel; or NULL */
+  int64_t weights_tap;
+  float *to; /* writable up to a whole vector of channels */
+  int64_t to_pixel;
+} stencil_row;
+
+struct image_functions {
+  void (*gather_windows)(const window_geometry *windows, const window_rows *part);
+  /* A row for each of the tiles, which count through the batch. `zeros` stands for padding. */
+  void (*image_to_points)(const window_geometry *windows, const float *image, const float *zeros,
+                          int64_t first_tile, int64_t tiles, point_matrices to);
+  /* One row of points, from taps that are `count` floats long and lie one after another. */
+  void (*taps_to_points)(const float *taps, int64_t count, int point_row, float *to,
+                         int64_t to_point);
+  /* The pixels of tiles that lie side by side, in two rows. Returns whether all are finite. */
+  bool (*points_to_pixels)(point_matrices from, int64_t tiles, int64_t columns, const float *bias,
+                           float *to);
+  void (*run_stencil)(const stencil_row *row);
+};
+
+#endif
