@@ -112,6 +112,7 @@ def test_top_k_of_long_rows_is_a_stable_sort(k, largest):
         ({"top_p": 1.5}, "top_p from 0 to 1"),
         ({"temperature": -1}, "a temperature from 0"),
         ({"top_k": -1}, "top_k from 0"),
+        ({"top_k": None}, "top_k from 0 to inf, found None"),
         ({"top_k": 2.5}, "int"),
         ({"top_k": [1, 2]}, "top_k"),
     ],
@@ -119,6 +120,14 @@ def test_top_k_of_long_rows_is_a_stable_sort(k, largest):
 def test_bad_settings_are_named(options, message):
     with pytest.raises(og.OpGraphError, match=message):
         ops.sample(og.Model("bad").input("x", (4, 6)), 0.5, **options)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_logits_without_a_distribution_show_in_the_log_probability(dtype):
+    model = og.Model()
+    model.output("log", ops.sample(model.input("x", (3, 2), dtype), 0.5)[1])
+    logits = [[1, np.nan], [1, np.inf], [-np.inf, -np.inf]]
+    assert np.isnan(model.compile().run({"x": logits})["log"]).all()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -6,6 +6,7 @@ import math
 from typing import Any, ClassVar
 
 import attrs
+import numpy as np
 
 from opgraph.errors import ArgumentError, ShapeError
 from opgraph.ir import dims, dtypes
@@ -72,8 +73,8 @@ def _by_row(rows: Value, what: str, setting: Any, dtype: DType, highest: float =
         dtypes.require_kind(setting.dtype, dtypes.KINDS[dtypes.name_of(dtype)])
     else:
         if not isinstance(setting, dims.SymbolicDim):
-            given = dtypes.convert(setting, dtypes.FLOAT64)
-            if not ((given >= 0) & (given <= highest)).all():
+            given = np.asarray(setting)
+            if given.dtype.kind in "OSU" or not ((given >= 0) & (given <= highest)).all():
                 raise ArgumentError(f"expected {what} from 0 to {highest}, found {setting!r}")
         setting = rows.builder.constant(setting, dtype)
     require_broadcasts_to(what, setting.shape, rows.shape[:-1])
@@ -89,6 +90,7 @@ def sample(
 
     `uniform` holds a number in [0, 1) for each row. The temperature applies first (0 is greedy),
     then `top_k` (0 keeps all), then `top_p`. Each is a number, or a tensor with one for each row.
+    A row that holds NaN or +inf, or only -inf, gives some token and a log-probability of NaN.
     """
     dtypes.require_kind(require_tensor(logits).dtype, "float")
     _require_choices(logits.desc)
