@@ -93,8 +93,10 @@ def build_model(checkpoint: Checkpoint, group: og.Group | None = None) -> og.Mod
 
     def attend(layer: int, query: og.Value, key: og.Value, value: og.Value) -> og.Value:
         keys, values = cached(f"keys_{layer}", key), cached(f"values_{layer}", value)
-        queries, window = query.transpose(1, 0, 2)[None], config.windows[layer]
-        mixed = ops.attention(queries, keys, values, causal=True, position=start, window=window)
+        queries, seen = query.transpose(1, 0, 2)[None], {"window": config.windows[layer]}
+        seen |= {"causal": True, "position": start}
+        # A new state is zeros, so a device need not clear what lies beyond the position.
+        mixed = ops.attention(queries, keys, values, assume_finite=True, **seen)
         return mixed[0].transpose(1, 0, 2)
 
     add_decoder(model, checkpoint, attend, group)
@@ -143,10 +145,12 @@ def main() -> None:
     parser = model_parser(__doc__)
     parser.add_argument("--prompt", required=True)
     parser.add_argument("--temperature", type=float, default=0.0, help="0 is greedy")
-    parser.add_argument("--top-k", type=int, default=0, help="0 keeps all")
-    parser.add_argument("--top-p", type=float, default=1.0)
+    parser.add_argument("--top-k", type=int, default=0, help="with a temperature; 0 keeps all")
+    parser.add_argument("--top-p", type=float, default=1.0, help="with a temperature")
     parser.add_argument("--seed", type=int, default=random.getrandbits(32))
     options = parser.parse_args()
+    if options.seed < 0:
+        parser.error(f"expected a seed of 0 or more, found {options.seed}")
 
     group, placement = og.Group.if_launched(), {}
     if group:

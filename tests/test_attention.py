@@ -42,6 +42,13 @@ CASES = {
     "mask_by_query": (operands(9, 37), {"mask": some_of(9, 1), "bias": noise(2, 1, 1, 1)}),
     "alibi": (operands(3, 300), {"bias": ALIBI, "causal": True}),
     "infinite_bias": (operands(4, 300), {"bias": f32(np.where(np.tri(4, 300, -1), 0, -np.inf))}),
+    "bias_under_a_mask": (
+        operands(20, 20),
+        {
+            "mask": np.tri(20, dtype=bool),
+            "bias": f32(np.where(np.tri(20), 1, [np.inf, np.nan] * 10)),
+        },
+    ),
     "late_keys_only": (operands(1, 400), {"bias": f32(np.where(np.arange(400) > 390, 0, -np.inf))}),
 }
 
@@ -85,6 +92,39 @@ def test_keys_that_no_query_sees_have_no_effect(options, queries, dtype):
     for x in (k, v):
         x[:, :, :30], x[:, :, 170:] = np.inf, np.nan
     assert_close(attend(q, k, v, **options), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "options",
+    [{"causal": True, "position": -1}, {"bias": f32(np.where(np.tri(4, k=-1), 0, -np.inf))}],
+)
+def test_a_query_that_sees_nothing_gives_zeros_beside_a_nan(options, dtype):
+    q, k, v = operands(4, 4, dtype=dtype)
+    v[:, :, 0] = np.nan
+    found = attend(q, k, v, **options)
+    assert (found[:, :, 0] == 0).all() and np.isnan(found[:, :, 1:]).all()
+
+
+def test_finite_values_need_no_clearing():
+    arrays = operands(9, 20, dtype=np.float64)
+    options = {"causal": True, "position": np.array([-2, 5]), "window": 4}
+    found = attend(*arrays, assume_finite=True, **options)
+    assert_close(found, by_definition(*arrays, **options), 1e-12)
+
+
+@pytest.mark.parametrize("fed", [False, True])
+def test_paged_attention_with_alibi(fed):
+    q, k, v = operands(1, 12, batch=3)
+    lengths, bias = np.array([12, 1, 7]), ALIBI[:, 0, :12]
+    caches = [x.swapaxes(1, 2).reshape(9, 4, 2, 16) for x in (k, v)]
+
+    def paged(q, keys, values, fed_bias):
+        table = np.arange(9).reshape(3, 3)
+        return ops.paged_attention(q, keys, values, table, lengths, bias=fed_bias if fed else bias)
+
+    expected = by_definition(q, k, v, lengths=lengths, bias=bias[:, None])
+    assert_close(run(paged, q[:, :, 0], *caches, bias), expected[:, :, 0])
 
 
 @pytest.mark.parametrize("poisoned", range(3))

@@ -1,6 +1,7 @@
 """The Llama examples. against_transformers.py compares them with that library."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -46,6 +47,13 @@ def test_a_device_gives_the_tokens_of_the_cpu(folder, vendor):
     assert list(llama_chat.generate(program, PROMPTS[0], 6, choose)) == expected
 
 
+def test_decoding_on_a_device_copies_no_cache(tmp_path, vendor):
+    program = compiled(llama_chat, tiny_llama.write(tmp_path), vendor)
+    plan = program.plan(tokens=1, predictions=1, capacity=999)
+    written = re.findall(r"(\w+)\[1, 2, (?:999, 8|8, 999)\]\S* = ", str(plan))
+    assert sorted(written) == sorted(program.states)
+
+
 def test_a_device_serves_from_a_paged_cache(tmp_path, vendor):
     folder = tiny_llama.write(tmp_path)
     found = dict(llama_serve.serve(compiled(llama_serve, folder, vendor), PROMPTS[:2], 3, 2))
@@ -88,7 +96,17 @@ def test_a_full_cache_stays_as_it_was(folder):
         ({"model_type": "gpt2"}, "model_type among llama, .* found 'gpt2'"),
         ({"hidden_act": "gelu"}, "hidden_act among silu"),
         ({"rope_scaling": {"rope_type": "yarn"}}, "rope_type among .* found 'yarn'"),
-        ({"hidden_size": None}, "positive hidden_size"),
+        ({"hidden_size": None}, "positive whole number as hidden_size"),
+        ({"num_key_value_heads": 0}, "positive whole number as num_key_value_heads"),
+        ({"rms_norm_eps": "1e-5"}, "positive number as rms_norm_eps .* found '1e-5'"),
+        ({"tie_word_embeddings": "false"}, "tie_word_embeddings among .* found 'false'"),
+        ({"rope_scaling": "linear"}, "an object as rope_scaling"),
+        ({"rope_scaling": {"type": "linear"}}, "positive number as factor"),
+        ({"partial_rotary_factor": 0.5}, "partial_rotary_factor among 1 .* found 0.5"),
+        (
+            {"model_type": "qwen2", "use_sliding_window": True, "layer_types": ["full_attention"]},
+            "number of layer_types among 2 .* found 1",
+        ),
         ({"attention_bias": True}, "model.layers.0.self_attn.q_proj.bias"),
         ({"replaced": {"lm_head": None}}, "lm_head.weight"),
         ({"replaced": {"model.layers.1.mlp.up_proj": (48, 80)}}, r"layers.1.mlp.up_proj.*48, 80"),
@@ -116,6 +134,58 @@ def test_the_chat_template():
     assert checkpoint.encode_chat("Hi {{ 1 + 1 }}", 8) == expected
     with pytest.raises(og.ArgumentError, match="within the model's 8192 tokens"):
         checkpoint.encode_chat("Hi", 8192)
+
+
+def with_files(folder, files):
+    """The tiny model, with a tokenizer that gives each ASCII letter its code."""
+    tiny_llama.write(folder)
+    letters = {"type": "BPE", "vocab": {chr(code): code for code in range(128)}, "merges": []}
+    for name, content in ({"tokenizer.json": {"model": letters}} | files).items():
+        data = content if isinstance(content, bytes) else json.dumps(content).encode()
+        (folder / name).write_bytes(data)
+    return Checkpoint(str(folder))
+
+
+@pytest.mark.parametrize(
+    "start, expected",
+    [
+        ("{{ bos_token }}", ""),  # which is null
+        ("{{ eos_token }}", "$"),  # which only the older file has
+        ("{% if tools is not none or documents is not none %}tools{% endif %}", ""),
+        ("{% generation %}<{% endgeneration %}", "<"),
+    ],
+)
+def test_a_template_gets_what_transformers_gives_it(tmp_path, start, expected):
+    saved = {"bos_token": None, "chat_template": start + "{{ messages[0].content }}"}
+    older = {"eos_token": {"content": "$"}}
+    files = {"tokenizer_config.json": saved, "special_tokens_map.json": older}
+    assert bytes(with_files(tmp_path, files).encode_chat("Hi", 1)).decode() == expected + "Hi"
+
+
+@pytest.mark.parametrize(
+    "files, message",
+    [
+        ({"chat_template.jinja": b""}, "chat template in .* found an empty one"),
+        ({"chat_template.jinja": "{{ 1 }}".encode("utf-16")}, "usable chat template .*utf-8"),
+        ({"chat_template.jinja": b"{{ 1 + messages }}"}, "usable chat template .*operand"),
+        ({"tokenizer_config.json": {"chat_template": [{"name": "a", "template": ""}]}}, "default"),
+        ({"tokenizer.json": b'{"model": '}, "usable tokenizer.json"),
+    ],
+)
+def test_a_bad_tokenizer_is_refused_by_name(tmp_path, files, message):
+    with pytest.raises(og.ModelFileError, match=message):
+        with_files(tmp_path, files).encode_chat("Hi", 1)
+
+
+def test_a_null_stop_token_leaves_that_of_the_config(tmp_path):
+    files = {"config.json": tiny_llama.CONFIG | {"eos_token_id": 0}}
+    files["generation_config.json"] = {"eos_token_id": None}
+    assert with_files(tmp_path, files).stop_tokens == {0}
+
+
+def test_a_file_is_not_taken_for_a_name_on_the_hub(tmp_path):
+    with pytest.raises(og.ModelFileError, match="expected the folder of a model"):
+        Checkpoint(f"{tiny_llama.write(tmp_path)}/model.safetensors")
 
 
 @pytest.mark.parametrize("example, flags", [(llama_chat, ["--prompt"]), (llama_serve, [])])

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from opgraph.errors import ArgumentError
 from opgraph.ir import dtypes
 from opgraph.ir.origin import blame_call
@@ -30,6 +32,7 @@ def attention(
     position: Any = None,
     lengths: Any = None,
     block_table: Any = None,
+    assume_finite: bool = False,
 ) -> Value:
     """Attention of q [batch, heads, queries, size] over k and v; see docs/attention.md."""
     given: dict[Extra, Any] = {
@@ -40,7 +43,7 @@ def attention(
         "block_table": block_table,
     }
     given = {name: operand for name, operand in given.items() if operand is not None}
-    operation = Attention(bool(causal), window, scale, (*given,))
+    operation = Attention(bool(causal), window, scale, (*given,), assume_finite=bool(assume_finite))
     operands = [q, k, v, *given.values()]
     q, k, v, *extras = builder_of(operation, operands).as_values(operation, operands)
     given = operation.named(extras)
@@ -71,13 +74,20 @@ def paged_attention(
     block_table: Any,
     lengths: Any,
     *,
+    bias: Any = None,
     window: int | None = None,
     scale: float | None = None,
 ) -> Value:
-    """Each token of q [tokens, heads, size] sees the first `lengths` keys of its row of blocks."""
+    """Each token of q [tokens, heads, size] sees the first `lengths` keys of its row of blocks.
+
+    `bias` broadcasts to [tokens, heads, keys], with a key for each slot that a row can hold.
+    """
     require_rank("queries", require_tensor(q).desc, "tokens", "heads", "size")
     block_table, lengths = as_tensor(q, block_table), as_tensor(q, lengths)
     position = None if window is None else lengths.astype(dtypes.INT64) - 1
-    paging = {"block_table": block_table, "lengths": lengths, "position": position}
+    if bias is not None:
+        bias = bias if isinstance(bias, Value) else np.asarray(bias)
+        bias = bias[..., None, :] if bias.ndim else bias
+    paging = {"block_table": block_table, "lengths": lengths, "position": position, "bias": bias}
     queries = q[:, :, None]
     return attention(queries, key_cache, value_cache, window=window, scale=scale, **paging)[:, :, 0]

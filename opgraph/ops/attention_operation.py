@@ -50,6 +50,8 @@ class Attention(Operation):
     of -inf gives NaN as Softmax does. "without_nan" then sets weights that are NaN to 0."""
     fill: float = -math.inf
     """With `literal`, the score where the mask is false, before the bias is added."""
+    assume_finite: bool = False
+    """Whether the caller vouches for the unseen values, so that they need not be cleared."""
 
     coarse: ClassVar[bool] = True
 
@@ -108,7 +110,8 @@ class Attention(Operation):
             raise ArgumentError(f"expected a fill only with literal, found {self.fill!r}")
         if window is not None and not (isinstance(window, numbers.Integral) and 0 < window < 2**31):
             raise ArgumentError(f"expected a window of 1 to 2**31 - 1 keys, found {window!r}")
-        if scale is not None and not (hasattr(scale, "__float__") and math.isfinite(scale)):
+        is_number = hasattr(scale, "__float__") and not getattr(scale, "ndim", 0)
+        if scale is not None and not (is_number and math.isfinite(scale)):
             raise ArgumentError(f"expected a finite number as the scale, found {scale!r}")
 
     def decompose(self, q: Value, k: Value, v: Value, *extras: Value) -> Value:
@@ -131,7 +134,10 @@ class Attention(Operation):
         top = scores.max(-1, keepdims=True)
         weights = exp(scores - where(top == -math.inf, 0, top))
         total = weights.sum(-1, keepdims=True)
-        return _grouped_product(weights * (1 / where(total == 0, 1, total)), v).astype(q.dtype)
+        result = _grouped_product(weights * (1 / where(total == 0, 1, total)), v)
+        if (visible is not None or "bias" in given) and not self.assume_finite:
+            result = where(total == 0, 0, result)  # whatever the values that other queries see
+        return result.astype(q.dtype)
 
     def dense_operands(
         self, q: Value, k: Value, v: Value, *extras: Value
@@ -141,7 +147,7 @@ class Attention(Operation):
         if "block_table" in given:
             k, v = (_unpaged(cache, given["block_table"]) for cache in (k, v))
         visible = self._visible(q, k.shape[2], given)
-        if visible is not None and not self.literal:
+        if visible is not None and not (self.literal or self.assume_finite):
             v = where(_seen_by_any(visible, v.shape[1]), v, 0)  # or 0 * NaN would get through
         return k, v, visible
 

@@ -26,11 +26,13 @@ INLINE float32v mask_scores(const attention_problem *problem, attention_operand 
   const char *bias_row = bias.data ? table->bias[row] : NULL;
   const int64_t low = larger(table->first[row], first), high = smaller(table->end[row], end);
   const float32v fill = splat(problem->fill);
+  const bits biases_fill = problem->form == ZERO_IF_EMPTY ? (bits){0} : ~(bits){0};
   float32v top = splat(-INFINITY);
   for (int64_t key = first; key < end; key += LANES, scores += LANES) {
     float32v x = *(float32v *)scores;
-    if (mask.data) x = SELECT((bits)read_row(&mask, mask_row, key, end) != 0, x, fill);
-    if (bias.data) x += read_row(&bias, bias_row, key, end);
+    const bits is_kept = mask.data ? (bits)read_row(&mask, mask_row, key, end) != 0 : ~(bits){0};
+    if (mask.data) x = SELECT(is_kept, x, fill);
+    if (bias.data) x += zero_unless(is_kept | biases_fill, read_row(&bias, bias_row, key, end));
     if (key < low || key + LANES > high) {
       const bits lane = load((const char *)lanes);
       const bits is_seen =
