@@ -21,6 +21,11 @@ LEFT_OUT = {
         ("sample", "mixture_of_experts"),
         "it is a whole layer, which neither peer has; see benchmarks/decoder_layers.py",
     ),
+    **dict.fromkeys(
+        """all_gather all_reduce all_to_all broadcast column_parallel_linear receive reduce_scatter
+        row_parallel_linear send shard""".split(),  # noqa: SIM905
+        "it needs several processes",
+    ),
 }
 AXES = {"first": 0, "middle": 1, "last": 2}
 

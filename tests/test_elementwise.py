@@ -167,6 +167,46 @@ def test_curves_in_every_float_dtype(name, dtype, tolerance, isa):
         np.testing.assert_allclose(found.astype(np.float64), expected, tolerance, tolerance / 2)
 
 
+@pytest.mark.parametrize(
+    "name", ["sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"]
+)
+def test_float32_trigonometry_is_within_one_ulp(name, isa):
+    spread = np.arange(0, 2**32, 20389, dtype=np.uint32).view(np.float32)
+    quarter_turns = (np.arange(0, 2**22, 61) * (np.pi / 2)).astype(np.float32)
+    dense = np.linspace(-2, 2, 40_001, dtype=np.float32)
+    x = np.concatenate([spread, quarter_turns, dense, 50 * dense, awkward_values(FLOATS[2])])
+    expected = getattr(np, name)(x.astype(np.float64)).astype(np.float32)
+    found, is_number = run(getattr(ops, name), x, isa=isa), ~np.isnan(expected)
+    assert_same(np.isnan(found), ~is_number)
+    assert_same(np.signbit(found[is_number]), np.signbit(expected[is_number]))
+    np.testing.assert_array_max_ulp(found[is_number], expected[is_number], 1)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64", "float32"])
+def test_divisions_are_exact_at_every_magnitude(dtype, isa):
+    random = np.random.default_rng(0)
+    bits = np.repeat(np.arange(1, 63), 400)
+    b = random.integers(-(2 ** (bits // random.integers(1, 9, bits.size))), 2 ** (bits // 2))
+    near_multiples = random.integers(-(2**bits), 2**bits) // (b | 1) * b
+    a, b = (near_multiples + random.integers(-1, 2, bits.size)).astype(dtype), b.astype(dtype)
+    wide = [x.astype(np.float64) if dtype == "float32" else x for x in (a, b)]
+    for name in ("floor_divide", "mod", "fmod"):
+        found, expected = run(getattr(ops, name), a, b, isa=isa), getattr(np, name)(*wide)
+        assert_same(found, expected.astype(dtype))
+        assert_same(np.signbit(found[expected == 0]), np.signbit(expected[expected == 0]))
+    if dtype != "float32":
+        expected = wrapped(map(truncated, a.tolist(), b.tolist()), dtype)
+        assert_same(run(ops.trunc_divide, a, b, isa=isa), expected)
+
+
+@pytest.mark.parametrize("dtype", FLOATS[2:], ids=str)
+def test_long_casts_with_int64_meet_a_large_number_anywhere(dtype, isa):
+    x = np.tile(np.arange(-100, 100), (200, 1)) + np.eye(200, dtype=np.int64) * 2**31
+    assert_same(run(lambda x: x[:, 1:].astype(dtype), x, isa=isa), x[:, 1:].astype(dtype))
+    x = (x * 1.5).astype(dtype)
+    assert_same(run(lambda x: x[:, 1:].astype("int64"), x, isa=isa), x[:, 1:].astype(np.int64))
+
+
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_float_power(dtype, isa):
     a, b = all_pairs(dtype)

@@ -13,7 +13,15 @@ from scipy import special
 Curve = Callable[[NDArray[np.float64]], NDArray[np.float64]]
 
 
-def fit(name: str, target: Curve, weight: Curve, low: float, high: float, degree: int) -> None:
+def fit(
+    name: str,
+    target: Curve,
+    weight: Curve,
+    low: float,
+    high: float,
+    degree: int,
+    form: str = "{:.9g}f",
+) -> None:
     x = (low + high) / 2 + (high - low) / 2 * np.cos(np.pi * (np.arange(4000) + 0.5) / 4000)
     basis = np.vander(x, degree + 1) * weight(x)[:, None]
     wanted = target(x) * weight(x)
@@ -23,14 +31,27 @@ def fit(name: str, target: Curve, weight: Curve, low: float, high: float, degree
         coefficients = np.linalg.lstsq(basis * root[:, None], wanted * root)[0]
         error = np.abs(basis @ coefficients - wanted)
         emphasis = emphasis * error / (emphasis @ error) + 1e-300
-    print(f"{name} (error {error.max():.1e}): " + ", ".join(f"{c:.9g}f" for c in coefficients))
+    print(f"{name} (error {error.max():.1e}): " + ", ".join(map(form.format, coefficients)))
 
 
 def gelu_tail(a: NDArray[np.float64]) -> NDArray[np.float64]:
     return special.ndtr(-a)
 
 
+def fit_odd_curve(curve: np.ufunc, high: float, degree: int) -> None:
+    """For the float32 functions that are computed in float64."""
+
+    def ratio(square: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.asarray(curve(square**0.5) / square**0.5)
+
+    name = f"{curve.__name__}(x) / x in x^2"
+    fit(name, ratio, lambda square: 1 / ratio(square), 0, high**2, degree, "{:.12g}")
+
+
 def main() -> None:
+    fit_odd_curve(np.sin, math.pi / 2, 4)
+    fit_odd_curve(np.arcsin, 0.5, 5)
+    fit_odd_curve(np.arctan, 1, 9)
     half_log, root2 = math.log(2) / 2, math.sqrt(2)
     fit(
         "exp: (e^r - 1 - r) / r^2",

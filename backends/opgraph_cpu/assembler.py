@@ -22,7 +22,9 @@ _ARITHMETIC_TYPES = {
     "float64": "float64",
 }
 _COPIES = {1: "uint8_to_uint8", 2: "uint16_to_uint16", 4: "int32_to_int32", 8: "int64_to_int64"}
+_BYTES, _STRAIGHT_FROM_BYTES = ("boolean", "int8", "uint8"), ("float32", "int64")
 
+_LOGIC = {ops.BitwiseAnd, ops.BitwiseOr, ops.BitwiseXor, ops.BitwiseNot}
 _COMPARISONS = {ops.Equal, ops.NotEqual, ops.Less, ops.LessEqual}
 _MIRRORED: dict[type, str] = {ops.Greater: "less", ops.GreaterEqual: "less_equal"}
 # These give one of their arguments' values, so their results need no rounding.
@@ -108,6 +110,12 @@ class Assembler:
         if kind is ops.Bitcast:
             result.registers[result.type] = self._as_type(source, source.type)
             return
+        if kind is ops.Cast and source.type in _BYTES and result.type in _STRAIGHT_FROM_BYTES:
+            compute = result.type
+        if kind in _LOGIC and all(value.registers.keys() == {"boolean"} for value in arguments):
+            bytes_read = [value.registers["boolean"] for value in arguments]
+            result.registers["boolean"] = self._emit(f"{name}.boolean", bytes_read, result)
+            return
         if kind is ops.Cast:
             self._define(result, self._as_type(source, compute), compute)
             return
@@ -137,7 +145,8 @@ class Assembler:
         if wanted not in value.registers:
             wide = _ARITHMETIC_TYPES[value.type]
             held = next((t for t in value.registers if _ARITHMETIC_TYPES[t] == t), None)
-            if held is None and wanted != wide:
+            is_straight = value.type in _BYTES and wanted in _STRAIGHT_FROM_BYTES
+            if held is None and wanted != wide and not is_straight:
                 self._as_type(value, held := wide)
             held = held or value.type
             value.registers[wanted] = self._convert(value.registers[held], held, wanted, value)
@@ -147,7 +156,9 @@ class Assembler:
         if source == target:
             return register
         if target.endswith("float16") and not source.startswith("float"):
-            register, source = self._convert(register, source, "float64", value), "float64"
+            # float32 holds every integer that float16 does not overflow on.
+            wide = "float32" if target == "float16" else "float64"
+            register, source = self._convert(register, source, wide, value), wide
         return self._emit(f"{source}_to_{target}", [register], value)
 
     def _emit(self, function: str, arguments: Sequence[int], value: _Value) -> int:

@@ -10,16 +10,15 @@ from typing import Any
 import opgraph as og
 from opgraph import ops
 from opgraph.settings import Setting, choice
-from opgraph_cpu import attention, columns, grouped, images, matmul
+from opgraph_cpu import along_axis, attention, columns, grouped, images, matmul, reductions
 from opgraph_cpu.assembler import Assembler, has_function
 from opgraph_cpu.cores import usable_cores
 
 MAX_THREADS = 256
 
-_SORTED = ("float32", "float64", "int64", "uint64")
 _INDEXED = (ops.Gather, ops.GatherElements, ops.Scatter, ops.ScatterElements)
 _SLIDING = (ops.WindowProduct, ops.WindowPool)
-_TAKEN_WHOLE = (*_SLIDING, ops.Fused, ops.FusedMatmul, ops.Argsort, ops.CopyRows, *_INDEXED)
+_TAKEN_WHOLE = (*_SLIDING, ops.Fused, ops.FusedMatmul, ops.CopyRows, *_INDEXED)
 _ISA: Setting[str | None] = Setting(
     "isa",
     choice({name: name for name in ("baseline", "avx2", "avx512", "avx512_vnni", "avx512_bf16")}),
@@ -68,11 +67,11 @@ class CpuBackend(og.Backend):
             return attention.declines(inputs[0])
         if isinstance(operation, ops.Reduction) and not operation.is_row_wise(inputs[0].rank):
             return "it reduces only the last axis"
-        if isinstance(operation, ops.Scatter) and operation.combine != "replace":
-            if inputs[0].dtype.itemsize < 4:
-                return "it combines only elements of 32 bits or more"
-        elif type(operation) is ops.Argsort and inputs[0].dtype.name not in _SORTED:
-            return f"it sorts only {', '.join(_SORTED)}"
+        if type(operation) in along_axis.OPERATIONS:
+            return along_axis.declines(operation, inputs[0])
+        combines = isinstance(operation, ops.Scatter) and operation.combine != "replace"
+        if combines and inputs[0].dtype.itemsize < 4:
+            return "it combines only elements of 32 bits or more"
         return (
             None
             if type(operation) in _TAKEN_WHOLE or has_function(operation)
@@ -83,6 +82,10 @@ class CpuBackend(og.Backend):
         return self.declines(operation, inputs) is None
 
     def expand(self, operation: ops.Operation, inputs: Sequence[ops.Value]) -> ops.Value | None:
+        if isinstance(operation, ops.Reduction):
+            return reductions.expand(operation, inputs[0])
+        if type(operation) in along_axis.OPERATIONS:
+            return along_axis.expand(operation, inputs[0])
         if type(operation) is ops.Conv:
             return images.expand_convolution(operation, *inputs)
         return images.expand_pool(operation, *inputs) if type(operation) is ops.Pool else None
@@ -110,8 +113,8 @@ class CpuBackend(og.Backend):
             return attention.lower(operation)
         if isinstance(operation, ops.CopyRows):
             return og.KernelCall("copy_rows")
-        if isinstance(operation, ops.Argsort):
-            return og.KernelCall("argsort", {"descending": bool(operation.descending)})
+        if type(operation) in along_axis.OPERATIONS:
+            return along_axis.lower(operation, inputs[0].desc)
         if isinstance(operation, ops.WindowPool):
             return images.lower_pool(operation, inputs[0].desc)
         if isinstance(operation, ops.Matmul | ops.QuantizedMatmul | ops.WindowProduct):

@@ -1,5 +1,6 @@
 /* The "argsort" kernel: the indices of each row's first elements in sorted order, as many as the
- * output is wide. For a few, a heap of that size costs little more than reading the row. */
+ * output is wide. For a few, a heap of that size costs little more than reading the row.
+ * The "sort" kernel gives the elements themselves. Attributes: "descending", and "axis". */
 #include <math.h>
 #include <string.h>
 
@@ -8,17 +9,18 @@
 #include "threads.h"
 
 enum { VALUES, ORDER, WORKSPACE };
-enum { SKIPPED_RUN = 64, LENGTH_PER_HEAP_ENTRY = 32 };
+enum { SKIPPED_RUN = 64, LENGTH_PER_HEAP_ENTRY = 32, LONGEST_SELECTED_TOGETHER = 1024 };
 
 typedef sort_entry entry; /* whose key compares as the value does */
 
 typedef struct {
   og_kernel base;
-  og_dtype dtype;
-  uint64_t inversion; /* all ones for a descending order */
+  sort_request request;
+  sort_function *sort_together; /* NULL if the rows are too long or too few for it */
+  uint64_t inversion;           /* all ones for a descending order */
   bool uses_heap;
   int threads;
-  int64_t length, kept, lines, tasks, scratch_bytes;
+  int64_t group_rows, groups_a_plane, groups, tasks, scratch_bytes;
   nest loops;
 } sort_kernel;
 
@@ -59,7 +61,7 @@ static void sift_down(entry *heap, int64_t size, int64_t place, entry item) {
 }
 
 static inline entry read_entry(const sort_kernel *kernel, tile_view values, int64_t index) {
-  const uint64_t key = read_key(values.data + index * values.column, kernel->dtype);
+  const uint64_t key = read_key(values.data + index * values.column, kernel->request.dtype);
   return (entry){key ^ kernel->inversion, index};
 }
 
@@ -72,17 +74,69 @@ static inline bool can_skip(const float *run, float bound, bool descending) {
 }
 
 static void sort_line(const sort_kernel *kernel, const tile_view *views, entry *entries) {
-  for (int64_t j = 0; j < kernel->length; j++) entries[j] = read_entry(kernel, views[VALUES], j);
-  entries = sort_entries(entries, kernel->length);
-  for (int64_t j = 0; j < kernel->kept; j++)
-    *(int64_t *)(views[ORDER].data + j * views[ORDER].column) = entries[j].index;
+  const sort_request request = kernel->request;
+  const tile_view values = views[VALUES], order = views[ORDER];
+  for (int64_t j = 0; j < request.length; j++) entries[j] = read_entry(kernel, values, j);
+  entries = sort_entries(entries, request.length);
+  for (int64_t j = 0; j < request.kept; j++) {
+    char *to = order.data + j * order.column;
+    const char *value = values.data + entries[j].index * values.column;
+    if (!request.gives_values) *(int64_t *)to = entries[j].index;
+    else if (request.dtype == OG_FLOAT32) memcpy(to, value, 4);
+    else memcpy(to, value, 8);
+  }
+}
+
+/* The reverse of read_key, for all but NaN and -0. */
+static inline uint64_t bits_of_key(uint64_t key, og_dtype dtype) {
+  const uint64_t sign = UINT64_C(1) << (dtype == OG_FLOAT32 ? 31 : 63);
+  if (dtype == OG_UINT64) return key;
+  if (dtype == OG_FLOAT32) return (uint32_t)(key & sign ? key ^ sign : ~key);
+  return dtype == OG_INT64 || key & sign ? key ^ sign : ~key;
+}
+
+/* Without indices, a sort moves far less. Fails if a value cannot be told from its key. */
+static inline __attribute__((always_inline)) bool sort_keys_alone(const sort_kernel *kernel,
+                                                                  const tile_view *views,
+                                                                  char *keys, og_dtype dtype) {
+  const int size = dtype == OG_FLOAT32 ? 4 : 8;
+  const int64_t length = kernel->request.length;
+  const uint64_t inversion = kernel->inversion;
+  const tile_view values = views[VALUES], sorted = views[ORDER];
+  uint64_t lost = 0;
+  for (int64_t j = 0; j < length; j++) {
+    const char *value = values.data + j * values.column;
+    const uint64_t key = read_key(value, dtype);
+    lost |=
+        bits_of_key(key, dtype) ^ (size == 4 ? *(const uint32_t *)value : *(const uint64_t *)value);
+    if (size == 4) ((uint32_t *)keys)[j] = (uint32_t)(key ^ inversion);
+    else ((uint64_t *)keys)[j] = key ^ inversion;
+  }
+  if (lost) return false;
+  keys = sort_keys(keys, length, size);
+  for (int64_t j = 0; j < length; j++) {
+    char *to = sorted.data + j * sorted.column;
+    if (size == 4)
+      *(uint32_t *)to = (uint32_t)bits_of_key(((uint32_t *)keys)[j] ^ inversion, dtype);
+    else *(uint64_t *)to = bits_of_key(((uint64_t *)keys)[j] ^ inversion, dtype);
+  }
+  return true;
+}
+
+static void sort_values_of_line(const sort_kernel *kernel, const tile_view *views, entry *scratch) {
+  const og_dtype dtype = kernel->request.dtype;
+  const bool is_done =
+      dtype == OG_FLOAT32 ? sort_keys_alone(kernel, views, (char *)scratch, OG_FLOAT32)
+      : dtype == OG_INT64 ? sort_keys_alone(kernel, views, (char *)scratch, OG_INT64)
+                          : sort_keys_alone(kernel, views, (char *)scratch, dtype);
+  if (!is_done) sort_line(kernel, views, scratch);
 }
 
 static void select_from_line(const sort_kernel *kernel, const tile_view *views, entry *heap) {
-  const int64_t kept = kernel->kept, length = kernel->length;
+  const int64_t kept = kernel->request.kept, length = kernel->request.length;
   const tile_view values = views[VALUES];
   const float *floats = (const float *)values.data;
-  const bool skips = kernel->dtype == OG_FLOAT32 && values.column == sizeof(float);
+  const bool skips = kernel->request.dtype == OG_FLOAT32 && values.column == sizeof(float);
   for (int64_t j = 0; j < kept; j++)
     sift_down(heap, kept, kept - 1 - j, read_entry(kernel, values, j));
   for (int64_t start = kept; start < length; start += SKIPPED_RUN) {
@@ -105,11 +159,18 @@ static void run_sort_task(const void *argument, int64_t task, int thread) {
   const sort_job *job = argument;
   const sort_kernel *kernel = job->kernel;
   entry *scratch = (entry *)((char *)job->pointers[WORKSPACE] + thread * kernel->scratch_bytes);
-  const int64_t rows = nest_rows(&kernel->loops), end = kernel->lines * (task + 1) / kernel->tasks;
-  for (int64_t line = kernel->lines * task / kernel->tasks; line < end; line++) {
+  const int64_t end = kernel->groups * (task + 1) / kernel->tasks;
+  for (int64_t group = kernel->groups * task / kernel->tasks; group < end; group++) {
+    const int64_t first = group % kernel->groups_a_plane * kernel->group_rows;
+    int64_t rows = smaller(kernel->group_rows, nest_rows(&kernel->loops) - first);
     tile_view views[2];
-    nest_views(&kernel->loops, job->pointers, line / rows, line % rows, 0, views);
-    (kernel->uses_heap ? select_from_line : sort_line)(kernel, views, scratch);
+    nest_views(&kernel->loops, job->pointers, group / kernel->groups_a_plane, first, 0, views);
+    if (kernel->sort_together &&
+        kernel->sort_together(&kernel->request, rows, views, (char *)scratch))
+      continue;
+    for (; rows--; views[VALUES].data += views[VALUES].row, views[ORDER].data += views[ORDER].row)
+      if (kernel->request.gives_values) sort_values_of_line(kernel, views, scratch);
+      else (kernel->uses_heap ? select_from_line : sort_line)(kernel, views, scratch);
   }
 }
 
@@ -126,20 +187,36 @@ og_status setup_argsort(const og_device *device, const og_node *node, og_kernel 
   if (status != OG_OK) return status;
   sort_kernel *kernel = (sort_kernel *)*made;
   const og_desc *values = &node->descs[VALUES], *order = &node->descs[ORDER];
-  kernel->dtype = values->dtype;
-  kernel->inversion = og_integer(node->attributes, "descending", 0) ? UINT64_MAX : 0;
-  kernel->length = values->shape[values->rank - 1];
-  kernel->kept = order->shape[order->rank - 1];
+  const int64_t axis = og_integer(node->attributes, "axis", -1);
+  const int64_t length = values->shape[values->rank + axis],
+                kept = order->shape[order->rank + axis];
+  const sort_request request = kernel->request =
+      (sort_request){values->dtype, og_integer(node->attributes, "descending", 0),
+                     strcmp(node->op, "sort") == 0, length, kept};
+  kernel->inversion = request.descending ? UINT64_MAX : 0;
+  kernel->uses_heap = !request.gives_values && kept <= larger(length / LENGTH_PER_HEAP_ENTRY, 4);
   nest_add(&kernel->loops, values);
   nest_add(&kernel->loops, order);
+  nest_run_along(&kernel->loops, axis);
   nest_simplify(&kernel->loops, true);
-  kernel->lines = nest_planes(&kernel->loops) * nest_rows(&kernel->loops);
-  const double cycles = (double)kernel->lines * (double)(5 * kernel->length + 100 * kernel->kept);
-  kernel->threads = (int)smaller(threads_for(device, cycles), kernel->lines);
-  kernel->tasks = smaller(kernel->lines, 4 * kernel->threads);
-  kernel->uses_heap = kernel->kept <= larger(kernel->length / LENGTH_PER_HEAP_ENTRY, 4);
-  const int64_t entries = kernel->uses_heap ? kernel->kept : 2 * kernel->length;
-  kernel->scratch_bytes = round_up(entries * (int64_t)sizeof(entry), CACHE_LINE);
+
+  const int64_t planes = nest_planes(&kernel->loops), rows = nest_rows(&kernel->loops);
+  const int64_t lanes = device->isa->vector_bytes / 4,
+                entries = kernel->uses_heap ? kept : 2 * length;
+  int64_t scratch_bytes = entries * (int64_t)sizeof(entry);
+  kernel->group_rows = 1;
+  if (length <= (kernel->uses_heap ? LONGEST_SELECTED_TOGETHER : LONGEST_NETWORK_ROW) &&
+      3 * rows >= lanes) {
+    kernel->sort_together = device->isa->sort_together;
+    kernel->group_rows = lanes;
+    scratch_bytes = larger(scratch_bytes, 2 * length * device->isa->vector_bytes);
+  }
+  kernel->groups_a_plane = divide_up(rows, kernel->group_rows);
+  kernel->groups = kept ? planes * kernel->groups_a_plane : 0;
+  const double cycles = (double)(planes * rows) * (double)(3 * length + 20 * kept);
+  kernel->threads = (int)smaller(threads_for(device, cycles), kernel->groups);
+  kernel->tasks = smaller(kernel->groups, 4 * kernel->threads);
+  kernel->scratch_bytes = round_up(scratch_bytes, CACHE_LINE);
   kernel->base.workspace_bytes = (uint64_t)(kernel->threads * kernel->scratch_bytes);
   return OG_OK;
 }

@@ -144,6 +144,7 @@ static og_status setup(og_device *device, const og_node *node, og_kernel **kerne
       {"convolution", setup_convolution},
       {"stencil", setup_stencil},
       {"argsort", setup_argsort},
+      {"sort", setup_argsort},
       {"gather", setup_indexed},
       {"scatter", setup_indexed},
       {"copy_rows", setup_copy_rows},

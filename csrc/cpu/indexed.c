@@ -1,99 +1,61 @@
 /* The "gather" (data, indices -> moved) and "scatter" (data, indices, moved -> data) kernels.
  * Attributes: "axis" of the data; "by_element", if the indices have the moved elements' shape; and
  * "combine", a tile function for a scatter to apply instead of replacing. */
-#include <string.h>
+#include "indexed.h"
+
+#include <stdatomic.h>
 
 #include "indices.h"
 #include "program.h"
 #include "threads.h"
 
-enum { DATA, INDICES, MOVED, OPERANDS };
+/* Where each column reads from a cache line of its own, narrow strips let later rows reuse them. */
+enum { STRIP_COLUMNS = 8192, SCATTERED_STRIP_COLUMNS = 128 };
 
 typedef struct {
   og_kernel base;
-  bool scatters;
-  tile_function combine;
-  og_dtype index_type;
-  int size;
+  indexing how;
   int threads;
-  int64_t limit;       /* the size of the indexed axis */
-  int64_t axis_stride; /* in bytes */
-  int64_t lines, tasks;
+  int64_t strip_columns, strips;
+  int64_t lines;      /* the rows of all strips */
+  int64_t tied_lines; /* that may write to one place, and so stay in order in one task */
+  int64_t tasks;
   nest loops;      /* over the moved elements */
-  nest index_only; /* over the indices, to check them before anything is written */
+  nest index_only; /* over the indices, to check them before anything is scattered */
 } indexed_kernel;
 
 typedef struct {
   const indexed_kernel *kernel;
   void *pointers[OPERANDS];
+  atomic_bool *has_failed;
 } indexed_job;
+
+/* Negative if and only if an index is out of range. This needs no comparison, so it vectorises. */
+static int64_t sign_of_misfits(const int64_t *indices, int64_t count, int64_t limit) {
+  int64_t signs = 0;
+  for (int64_t j = 0; j < count; j++) signs |= (indices[j] + limit) | (limit - 1 - indices[j]);
+  return signs;
+}
 
 static bool find_bad_index(const indexed_kernel *kernel, void *indices, int64_t *bad) {
   const nest *loops = &kernel->index_only;
-  const int64_t planes = nest_planes(loops), columns = nest_columns(loops), limit = kernel->limit;
-  const og_dtype type = kernel->index_type;
+  const int64_t planes = nest_planes(loops), columns = nest_columns(loops),
+                limit = kernel->how.limit;
+  const og_dtype type = kernel->how.index_type;
   for (int64_t plane = 0; plane < planes; plane++) {
     tile_view view;
     nest_views(loops, &indices, plane, 0, 0, &view);
-    for (int64_t i = 0; i < nest_rows(loops); i++, view.data += view.row)
+    for (int64_t i = 0; i < nest_rows(loops); i++, view.data += view.row) {
+      if (type == OG_INT64 && view.column == 8 &&
+          sign_of_misfits((const int64_t *)view.data, columns, limit) >= 0)
+        continue;
       for (int64_t j = 0; j < columns; j++) {
-        const int64_t index = read_index(view.data + j * view.column, type);
-        if (!is_outside(index, limit)) continue;
-        *bad = index;
-        return true;
+        *bad = read_index(view.data + j * view.column, type);
+        if (is_outside(*bad, limit)) return true;
       }
+    }
   }
   return false;
-}
-
-static inline int64_t offset_of(int64_t index, int64_t limit, int64_t stride) {
-  return (index < 0 ? index + limit : index) * stride;
-}
-
-static inline char *locate(const indexed_kernel *kernel, char *data, const char *index_at) {
-  return data +
-         offset_of(read_index(index_at, kernel->index_type), kernel->limit, kernel->axis_stride);
-}
-
-/* Inlined with a constant size, which turns memcpy into one instruction. The kernel's fields are
- * read once, as the compiler must assume that any store changes them. */
-static inline __attribute__((always_inline)) void move_elements(const indexed_kernel *kernel,
-                                                                const tile_view *views,
-                                                                int64_t columns, size_t size) {
-  const tile_view data = views[DATA], indices = views[INDICES], moved = views[MOVED];
-  const int64_t limit = kernel->limit, stride = kernel->axis_stride;
-  const og_dtype type = kernel->index_type;
-  const bool scatters = kernel->scatters;
-  for (int64_t j = 0; j < columns; j++) {
-    const int64_t index = read_index(indices.data + j * indices.column, type);
-    char *at = data.data + j * data.column + offset_of(index, limit, stride);
-    char *other = moved.data + j * moved.column;
-    memcpy(scatters ? at : other, scatters ? other : at, size);
-  }
-}
-
-static void combine_line(const indexed_kernel *kernel, const tile_view *views, int64_t columns) {
-  const tile_view data = views[DATA], indices = views[INDICES], moved = views[MOVED];
-  const int64_t run = indices.column == 0 && data.column != 0 ? columns : 1;
-  for (int64_t j = 0; j < columns; j += run) {
-    char *at = locate(kernel, data.data + j * data.column, indices.data + j * indices.column);
-    const tile_view target = {at, 0, data.column},
-                    update = {moved.data + j * moved.column, 0, moved.column};
-    kernel->combine(1, run, (const tile_view *[]){&target, &target, &update});
-  }
-}
-
-static void move_line(const indexed_kernel *kernel, const tile_view *views, int64_t columns) {
-  const tile_view data = views[DATA], indices = views[INDICES], moved = views[MOVED];
-  const int size = kernel->size;
-  if (indices.column == 0 && data.column == size && moved.column == size) {
-    char *at = locate(kernel, data.data, indices.data);
-    memcpy(kernel->scatters ? at : moved.data, kernel->scatters ? moved.data : at,
-           (size_t)(columns * size));
-  } else if (size == 4) move_elements(kernel, views, columns, 4);
-  else if (size == 8) move_elements(kernel, views, columns, 8);
-  else if (size == 2) move_elements(kernel, views, columns, 2);
-  else move_elements(kernel, views, columns, 1);
 }
 
 static void run_indexed_task(const void *argument, int64_t task, int thread) {
@@ -101,29 +63,63 @@ static void run_indexed_task(const void *argument, int64_t task, int thread) {
   const indexed_job *job = argument;
   const indexed_kernel *kernel = job->kernel;
   const nest *loops = &kernel->loops;
-  const int64_t rows = nest_rows(loops), end = kernel->lines * (task + 1) / kernel->tasks;
-  for (int64_t line = kernel->lines * task / kernel->tasks; line < end;) {
+  const int64_t rows = nest_rows(loops), ties = kernel->lines / kernel->tied_lines;
+  const int64_t end = ties * (task + 1) / kernel->tasks * kernel->tied_lines;
+  for (int64_t line = ties * task / kernel->tasks * kernel->tied_lines; line < end;) {
+    const int64_t strip = line / rows, row = line % rows, count = smaller(rows - row, end - line);
+    const int64_t column = strip % kernel->strips * kernel->strip_columns;
     tile_view views[OPERANDS];
-    nest_views(loops, job->pointers, line / rows, line % rows, 0, views);
-    for (int64_t row = line % rows; row < rows && line < end; row++, line++) {
-      (kernel->combine ? combine_line : move_line)(kernel, views, nest_columns(loops));
-      for (int k = 0; k < OPERANDS; k++) views[k].data += views[k].row;
-    }
+    nest_views(loops, job->pointers, strip / kernel->strips, row, column, views);
+    if (!move_indexed(&kernel->how, count,
+                      smaller(kernel->strip_columns, nest_columns(loops) - column), views))
+      atomic_store(job->has_failed, true);
+    line += count;
   }
 }
 
+/* A gather checks its indices as it goes, if it moves anything. */
 static og_status launch_indexed(const og_kernel *base, void *binding, og_stream *stream,
                                 int32_t step) {
   const indexed_kernel *kernel = (const indexed_kernel *)base;
   void *const *pointers = binding;
-  int64_t bad;
-  if (find_bad_index(kernel, pointers[INDICES], &bad)) {
-    *stream->fault = (og_fault){OG_INDEX_OUT_OF_RANGE, step, bad, kernel->limit};
-    return OG_FAULTED;
-  }
-  const indexed_job job = {kernel, {pointers[DATA], pointers[INDICES], pointers[MOVED]}};
-  run_tasks(run_indexed_task, &job, kernel->tasks, kernel->threads);
-  return OG_OK;
+  int64_t bad = 0;
+  atomic_bool has_failed = (kernel->how.kind != GATHER || !kernel->lines) &&
+                           find_bad_index(kernel, pointers[INDICES], &bad);
+  const indexed_job job = {
+      kernel, {pointers[DATA], pointers[INDICES], pointers[MOVED]}, &has_failed};
+  if (!has_failed) run_tasks(run_indexed_task, &job, kernel->tasks, kernel->threads);
+  if (!has_failed) return OG_OK;
+  find_bad_index(kernel, pointers[INDICES], &bad);
+  *stream->fault = (og_fault){OG_INDEX_OUT_OF_RANGE, step, bad, kernel->how.limit};
+  return OG_FAULTED;
+}
+
+static movement movement_of(const og_node *node) {
+  static const char *const prefixes[] = {[ADD] = "add.", "multiply.", "maximum.", "minimum."};
+  const char *combine = og_text(node->attributes, "combine", "");
+  for (movement kind = ADD; kind <= MINIMUM; kind++)
+    if (strncmp(combine, prefixes[kind], strlen(prefixes[kind])) == 0) return kind;
+  return strcmp(node->op, "scatter") == 0 ? REPLACE : GATHER;
+}
+
+static void share_work(const og_device *device, indexed_kernel *kernel) {
+  const nest *loops = &kernel->loops;
+  const int64_t *column = loops->strides[loops->rank - 1], columns = nest_columns(loops);
+  const bool gathers = kernel->how.kind == GATHER;
+  kernel->strip_columns = !gathers                          ? larger(columns, 1)
+                          : column[DATA] && column[INDICES] ? SCATTERED_STRIP_COLUMNS
+                                                            : STRIP_COLUMNS;
+  kernel->strips = divide_up(columns, kernel->strip_columns);
+  const int64_t rows = nest_planes(loops) * nest_rows(loops);
+  kernel->lines = rows * kernel->strips;
+  if (!kernel->lines) return;
+  /* The last of two equal indices wins, so a scatter is only cut along an axis of the data. */
+  kernel->tied_lines =
+      gathers ? 1 : kernel->lines / (loops->strides[0][DATA] ? loops->shape[0] : 1);
+  const double element_cycles = column[INDICES] ? 2 : og_dtype_size(kernel->how.dtype) / 8.0;
+  const double cycles = (double)rows * (10 + (double)columns * element_cycles);
+  kernel->threads = (int)smaller(threads_for(device, cycles), kernel->lines / kernel->tied_lines);
+  kernel->tasks = kernel->threads < 2 ? 1 : 4 * kernel->threads;
 }
 
 og_status setup_indexed(const og_device *device, const og_node *node, og_kernel **made) {
@@ -136,14 +132,13 @@ og_status setup_indexed(const og_device *device, const og_node *node, og_kernel 
   og_status status = og_new_kernel(sizeof(indexed_kernel), launch_indexed, made);
   if (status != OG_OK) return status;
   indexed_kernel *kernel = (indexed_kernel *)*made;
-  kernel->scatters = strcmp(node->op, "scatter") == 0;
+  kernel->how = (indexing){movement_of(node), NULL,
+                           data->dtype,       indices->dtype,
+                           data->shape[axis], data->strides[axis] * og_dtype_size(data->dtype)};
   if (og_find_attribute(node->attributes, "combine") &&
-      !(kernel->combine = named_function(device->isa, node, "combine")))
+      (kernel->how.kind < ADD ||
+       !(kernel->how.combine = named_function(device->isa, node, "combine"))))
     return og_fail(OG_FAILED, "expected 'combine' to name a function");
-  kernel->index_type = indices->dtype;
-  kernel->size = og_dtype_size(data->dtype);
-  kernel->limit = data->shape[axis];
-  kernel->axis_stride = data->strides[axis] * kernel->size;
 
   /* Both are spread over the moved elements' axes, with size 1 on each other's. */
   og_desc spread_data = {.dtype = data->dtype, .rank = rank};
@@ -171,12 +166,6 @@ og_status setup_indexed(const og_device *device, const og_node *node, og_kernel 
     if (!distinct.strides[i]) distinct.shape[i] = smaller(distinct.shape[i], 1);
   nest_add(&kernel->index_only, &distinct);
   nest_simplify(&kernel->index_only, false);
-
-  const int64_t columns = nest_columns(&kernel->loops);
-  kernel->lines = columns ? nest_planes(&kernel->loops) * nest_rows(&kernel->loops) : 0;
-  /* A scatter runs in order, so that the last of two equal indices wins. */
-  const double cycles = (double)kernel->lines * (20 + (double)(columns * kernel->size) / 8);
-  kernel->threads = kernel->scatters ? 1 : threads_for(device, cycles);
-  kernel->tasks = kernel->threads < 2 ? 1 : 4 * kernel->threads;
+  share_work(device, kernel);
   return OG_OK;
 }

@@ -26,10 +26,17 @@ typedef struct {
   bool reduces; /* or scans: either way it needs each row whole and apart */
 } tile_entry;
 
+/* Sorts as many rows as a vector has floats, or fewer, from views[0] into views[1]. `scratch` has
+ * two vectors for each column. It gives up, with nothing written, on values that do not suit it. */
+struct sort_request;
+typedef bool sort_function(const struct sort_request *request, int64_t rows, const tile_view *views,
+                           char *scratch);
+
 typedef struct {
   const char *name;
   int64_t vector_bytes;
   int64_t panel_bytes;
+  sort_function *sort_together;
   const tile_entry *const *tables; /* ends with NULL, and each with a NULL name */
   const struct plain_products *products;
   const struct attention_functions *attention;

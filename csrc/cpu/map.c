@@ -1,4 +1,5 @@
-/* The "map" kernel: a fused program over tiles of its operands. Copies and reductions are maps. */
+/* The "map" kernel: a fused program over tiles of its operands. Copies and reductions are maps.
+ * Rows lie along the attribute "axis", which counts from the end and is -1 by default. */
 #include <stdlib.h>
 
 #include "program.h"
@@ -6,7 +7,9 @@
 
 enum {
   TRANSPOSED_SIDE = 32,
-  STRIDED_REDUCTION_ROWS = 256,
+  STREAMED_TILE_ELEMENTS = 16 * TILE_ELEMENTS,
+  STREAMED_TRANSPOSED_ROWS = 256,
+  STRIDED_REDUCTION_ROWS = 1024,
   TINY_PLANE_ELEMENTS = 128,
   FEWEST_WHOLE_ROWS = 3,
   TASKS_PER_THREAD = 16,
@@ -86,19 +89,34 @@ static void lengthen_rows(nest *loops) {
     nest_move(loops, outer, outer + 1);
 }
 
-static void choose_tiles(map_kernel *map) {
+/* Nothing that a single instruction reads or writes has to stay in L1, so its tiles can be larger.
+ * They still leave several for each thread. */
+static int64_t elements_a_tile(const map_kernel *map, int threads) {
+  const nest *loops = &map->loops;
+  const int64_t share = nest_planes(loops) * nest_rows(loops) * nest_columns(loops) / (4 * threads);
+  if (map->program.length > 1 || share < TILE_ELEMENTS) return TILE_ELEMENTS;
+  return smaller(STREAMED_TILE_ELEMENTS, share / TILE_ELEMENTS * TILE_ELEMENTS);
+}
+
+static void choose_tiles(map_kernel *map, int threads) {
   const bool transposed = face_transposed_operand(&map->loops);
   if (!transposed) lengthen_rows(&map->loops);
   const int64_t rows = nest_rows(&map->loops), columns = nest_columns(&map->loops);
+  const int64_t elements = elements_a_tile(map, threads);
+  const int64_t side =
+      larger(TRANSPOSED_SIDE, STREAMED_TRANSPOSED_ROWS * elements / STREAMED_TILE_ELEMENTS);
   int64_t width = columns;
   if (!map->program.needs_whole_rows)
-    width = smaller(columns,
-                    transposed ? TILE_ELEMENTS / smaller(rows, TRANSPOSED_SIDE) : TILE_ELEMENTS);
-  int64_t height = TILE_ELEMENTS / larger(width, 1);
+    width = smaller(columns, transposed ? elements / larger(smaller(rows, side), 1) /
+                                              TRANSPOSED_SIDE * TRANSPOSED_SIDE
+                                        : elements);
+  int64_t height = elements / larger(width, 1);
   /* A row's statistic takes many dependent steps, so several rows take them together. */
   if (map->program.needs_whole_rows && height > 0) height = larger(height, FEWEST_WHOLE_ROWS);
-  if (transposed && map->program.needs_whole_rows && !map->program.has_wide_scratch)
-    height = STRIDED_REDUCTION_ROWS;
+  if (transposed && map->program.needs_whole_rows && !map->program.has_wide_scratch) {
+    const int64_t cuts = divide_up(threads, larger(nest_planes(&map->loops), 1));
+    height = smaller(STRIDED_REDUCTION_ROWS, round_up(divide_up(rows, cuts), TRANSPOSED_SIDE));
+  }
   map->tile_columns = width;
   map->tile_rows = larger(1, smaller(rows, height));
   map->row_tiles = divide_up(rows, map->tile_rows);
@@ -116,8 +134,9 @@ og_status setup_map(const og_device *device, const og_node *node, og_kernel **ke
   status = program_load(&map->program, device->isa, node, operands, map->code);
   if (status != OG_OK) return status;
   for (int k = 0; k < operands; k++) nest_add(&map->loops, &node->descs[k]);
+  nest_run_along(&map->loops, og_integer(node->attributes, "axis", -1));
   nest_simplify(&map->loops, map->program.needs_whole_rows);
-  choose_tiles(map);
+  choose_tiles(map, device->threads);
 
   const double elements = (double)map->tiles * (double)(map->tile_rows * map->tile_columns);
   const double cycles = elements / 8 * (map->program.cost + operands);

@@ -23,6 +23,11 @@ void nest_simplify(nest *loops, bool keep_columns);
 /* Move the axis at `from` to `to`, a later place. */
 void nest_move(nest *loops, int from, int to);
 
+/* Make `axis` the last. It counts from the end, so -1 changes nothing. */
+static inline void nest_run_along(nest *loops, int64_t axis) {
+  if (axis != -1) nest_move(loops, loops->rank + (int)axis, loops->rank - 1);
+}
+
 /* Insert an axis of size 1 before `axis`. */
 void nest_insert(nest *loops, int axis);
 

@@ -1,8 +1,11 @@
-/* A stable sort of keys with their indices, in linear time. */
+/* Stable sorts in linear time, and what the vector code needs to sort short rows. */
 #ifndef OPGRAPH_CPU_SORTING_H
 #define OPGRAPH_CPU_SORTING_H
 
+#include <stdbool.h>
 #include <stdint.h>
+
+#include "opgraph.h"
 
 typedef struct {
   uint64_t key;
@@ -11,5 +14,17 @@ typedef struct {
 
 /* Sorts by rising key. `entries` has room for twice `count`; the result lies in either half. */
 sort_entry *sort_entries(sort_entry *entries, int64_t count);
+
+/* The same for keys alone, of 4 or 8 bytes. */
+void *sort_keys(void *keys, int64_t count, int size);
+
+enum { LONGEST_NETWORK_ROW = 2048 };
+
+/* Of each row, the first `kept` values in order, or their indices. */
+typedef struct sort_request {
+  og_dtype dtype;
+  bool descending, gives_values;
+  int64_t length, kept;
+} sort_request;
 
 #endif

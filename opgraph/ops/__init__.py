@@ -207,10 +207,12 @@ from opgraph.ops.normalization import (
 )
 from opgraph.ops.operation import Operation
 from opgraph.ops.ordering import (
+    AlongAxis,
     Argsort,
     Cumprod,
     Cumsum,
     Scan,
+    Sort,
     argsort,
     cumprod,
     cumsum,
@@ -252,7 +254,18 @@ from opgraph.ops.shaping import (
 from opgraph.ops.sizes import Arange, PlanConstant, Sizes, arange, full
 from opgraph.ops.sliding import WindowPool, WindowProduct
 from opgraph.ops.special import Erfc, erfc
-from opgraph.ops.statistics import all, any, argmax, argmin, logsumexp, var, vector_norm
+from opgraph.ops.statistics import (
+    ArgExtreme,
+    Argmax,
+    Argmin,
+    all,
+    any,
+    argmax,
+    argmin,
+    logsumexp,
+    var,
+    vector_norm,
+)
 from opgraph.ops.value import Value
 from opgraph.ops.views import (
     BroadcastTo,
@@ -281,7 +294,11 @@ __all__ = [
     "AllGather",
     "AllReduce",
     "AllToAll",
+    "AlongAxis",
     "Arange",
+    "ArgExtreme",
+    "Argmax",
+    "Argmin",
     "Argsort",
     "Asin",
     "Asinh",
@@ -378,6 +395,7 @@ __all__ = [
     "Sizes",
     "Slice",
     "Softmax",
+    "Sort",
     "Split",
     "Sqrt",
     "Subtract",

@@ -21,11 +21,30 @@ from opgraph.ops.shaping import flip, pad
 from opgraph.ops.value import Value
 
 
-def _along_last_axis(operation: Operation, x: Value, axis: int) -> Value:
-    if normalize_axis(axis, x.ndim) == x.ndim - 1:
-        result: Value = operation(x)
-        return result
-    return views.swapaxes(operation(views.swapaxes(x, axis, -1)), axis, -1)
+@attrs.frozen
+class AlongAxis(Operation):
+    """A scan or an `Argsort` along another axis than the last."""
+
+    operation: Operation
+    axis: int
+
+    def output_descs(self, x: TensorDesc) -> list[TensorDesc]:
+        (result,) = self.operation.output_descs(self._swapped(x))
+        return [self._swapped(result)]
+
+    def decompose(self, x: Value) -> Value:
+        return views.swapaxes(self.operation(views.swapaxes(x, self.axis, -1)), self.axis, -1)
+
+    def _swapped(self, desc: TensorDesc) -> TensorDesc:
+        shape, axis = list(desc.shape), normalize_axis(self.axis, desc.rank)
+        shape[axis], shape[-1] = shape[-1], shape[axis]
+        return TensorDesc(shape, desc.dtype)
+
+
+def _along_axis(operation: Operation, x: Value, axis: int) -> Value:
+    is_last = normalize_axis(axis, x.ndim) == x.ndim - 1
+    result: Value = (operation if is_last else AlongAxis(operation, axis))(x)
+    return result
 
 
 class Scan(Operation):
@@ -50,7 +69,7 @@ class Scan(Operation):
         if exclusive:
             shifted = pad(rows, {axis: (1, 0)}, value=self.identity)
             rows = views.slice(shifted, 0, x.shape[axis], axis=axis)
-        totals = _along_last_axis(self, rows, axis)
+        totals = _along_axis(self, rows, axis)
         return flip(totals, axis) if reverse else totals
 
 
@@ -97,6 +116,21 @@ class Argsort(Operation):
         return np.asarray(order[..., : TensorDesc([self.count]).static_shape[0]])
 
 
+@attrs.frozen
+class Sort(Operation):
+    """The elements in the order of `Argsort`."""
+
+    axis: int = -1
+    descending: bool = False
+
+    def output_descs(self, x: TensorDesc) -> list[TensorDesc]:
+        normalize_axis(self.axis, x.rank)
+        return [x]
+
+    def decompose(self, x: Value) -> Value:
+        return gather_elements(x, argsort(x, self.axis, self.descending), self.axis)
+
+
 def cumsum(x: Value, axis: int = -1, exclusive: bool = False, reverse: bool = False) -> Value:
     """Running sums. `exclusive` leaves out each element itself; `reverse` starts at the end."""
     return Cumsum().along(x, axis, exclusive, reverse)
@@ -110,7 +144,7 @@ def cumprod(x: Value, axis: int = -1, exclusive: bool = False, reverse: bool = F
 @blame_call("top_k")
 def top_k(x: Value, k: DimLike, axis: int = -1, largest: bool = True) -> tuple[Value, Value]:
     """The k largest or smallest elements in order, and their indices. Of equals, the first wins."""
-    indices = _along_last_axis(Argsort(dims.as_dim(k), largest), x, axis)
+    indices = _along_axis(Argsort(dims.as_dim(k), largest), x, axis)
     return gather_elements(x, indices, axis), indices
 
 
@@ -118,9 +152,10 @@ def top_k(x: Value, k: DimLike, axis: int = -1, largest: bool = True) -> tuple[V
 def argsort(x: Value, axis: int = -1, descending: bool = False) -> Value:
     """The indices of a stable sort. NaN is larger than everything else."""
     size = x.shape[normalize_axis(axis, x.ndim)]
-    return _along_last_axis(Argsort(size, descending), x, axis)
+    return _along_axis(Argsort(size, descending), x, axis)
 
 
 def sort(x: Value, axis: int = -1, descending: bool = False) -> Value:
     """`x` in the order of `argsort`."""
-    return gather_elements(x, argsort(x, axis, descending), axis)
+    result: Value = Sort(axis, descending)(x)
+    return result

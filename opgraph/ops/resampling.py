@@ -21,6 +21,7 @@ from opgraph.ops.composing import like, require_choice, widened
 from opgraph.ops.elementwise import where
 from opgraph.ops.indexing import gather
 from opgraph.ops.maths import round
+from opgraph.ops.shaping import repeated
 from opgraph.ops.sizes import PlanConstant
 from opgraph.ops.value import Value
 
@@ -43,6 +44,12 @@ _COORDINATES = (
     "tf_half_pixel_for_nn",
     "tf_crop_and_resize",
 )
+_REPEATING = {
+    ("asymmetric", "floor"),
+    ("tf_half_pixel_for_nn", "floor"),
+    ("half_pixel", "round_prefer_floor"),
+    ("half_pixel", "round_prefer_ceil"),
+}
 _MOST_FUSED_TAPS = 4
 
 
@@ -93,6 +100,17 @@ class Taps(PlanConstant):
         return 2 * dims.maximum(
             (radius * self.length + self.new_length - 1) // self.new_length, radius
         )
+
+    @property
+    def repeats(self) -> int | None:
+        """How often each input follows itself, if that is all that happens."""
+        sampling, count = self.sampling, self.scale
+        if count is None and isinstance(self.length, int) and isinstance(self.new_length, int):
+            count = _fraction(self.new_length, self.length or 1)
+        if not count or count.denominator != 1 or self.new_length != self.length * int(count):
+            return None
+        rule = sampling.coordinates, sampling.nearest_mode
+        return int(count) if sampling.mode == "nearest" and rule in _REPEATING else None
 
     def output_descs(self) -> list[TensorDesc]:
         shape = (self.count, self.new_length)
@@ -166,17 +184,21 @@ def resize(
     y = x if how.mode == "nearest" else widened(x)
     if how.mode != "nearest" and not dtypes.is_float(x.dtype):
         y = x.astype("float64")
-    masks = []
-    for axis in sorted({*lengths, *factors}, reverse=True):
+    resampled: dict[int, Taps] = {}
+    for axis in {*lengths, *factors}:
         length, scale = x.shape[axis], _as_ratio(factors[axis]) if axis in factors else None
         region = tuple(crops.get(axis, (0, 1))) if is_cropped else (0, 1)
         new_length = dims.as_dim(lengths[axis]) if axis in lengths else _scaled(length, scale or 1)
-        if new_length == length and scale in (None, 1) and region == (0, 1):
+        if new_length != length or scale not in (None, 1) or region != (0, 1):
+            dtype = y.dtype if dtypes.is_float(y.dtype) else dtypes.FLOAT32
+            resampled[axis] = Taps(how, length, new_length, scale, region, dtype)
+    y = repeated(y, {axis: taps.repeats or 1 for axis, taps in resampled.items()}, each=True)
+    masks = []
+    for axis, taps in sorted(resampled.items(), key=_cheapest_order):
+        if taps.repeats:
             continue
-        dtype = y.dtype if dtypes.is_float(y.dtype) else dtypes.FLOAT32
-        taps = Taps(how, length, new_length, scale, region, dtype)
         indices, weights, inside = x.builder.apply(taps, ())
-        column = [new_length, *[1] * (x.ndim - axis - 1)]
+        column = [taps.new_length, *[1] * (x.ndim - axis - 1)]
         y = (
             gather(y, indices[0], axis)
             if how.mode == "nearest"
@@ -191,6 +213,13 @@ def resize(
         )
     is_rounded = dtypes.is_float(y.dtype) and not dtypes.is_float(x.dtype)
     return (round(y) if is_rounded else y).astype(x.dtype)
+
+
+def _cheapest_order(item: tuple[int, Taps]) -> tuple[bool, int]:
+    """Inner axes are the slowest to gather along, so they come when the tensor is smallest."""
+    axis, taps = item
+    shrinks = dims.is_nonnegative(taps.length - taps.new_length)
+    return not shrinks, axis if shrinks else -axis
 
 
 def _as_ratio(scale: float) -> Fraction:

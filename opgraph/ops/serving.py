@@ -16,7 +16,7 @@ from opgraph.ops.elementwise import where
 from opgraph.ops.indexing import gather, scatter
 from opgraph.ops.ordering import cumsum
 from opgraph.ops.shaping import pad
-from opgraph.ops.sizes import arange
+from opgraph.ops.sizes import arange, full
 from opgraph.ops.value import Value
 
 
@@ -41,7 +41,8 @@ def token_places(lengths: Value, total: DimLike) -> tuple[Value, Value]:
     """
     total = dims.as_dim(total)
     ends, tokens = run_ends(require_tensor(lengths), total), arange(lengths, total)
-    sequences = (ends[:-1] <= tokens[:, None]).astype("int32").sum(-1).astype("int64")
+    boundaries = scatter(full(lengths, [total + 1], 0, "int32"), ends[:-1], 1, combine="add")
+    sequences = cumsum(boundaries[:total]).astype("int64")
     return sequences, tokens - gather(pad(ends, [(1, 0)]), sequences)
 
 

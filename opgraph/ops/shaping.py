@@ -20,6 +20,8 @@ from opgraph.ops.value import Value
 Widths = Sequence[tuple[Dim, Dim]] | Mapping[int, tuple[Dim, Dim]]
 PadMode = Literal["constant", "edge", "reflect", "wrap"]
 
+_MOST_COPIED_AXES = 6
+
 
 @blame_call("pad")
 def pad(x: Value, widths: Widths, mode: PadMode = "constant", value: Any = 0) -> Value:
@@ -37,9 +39,7 @@ def pad(x: Value, widths: Widths, mode: PadMode = "constant", value: Any = 0) ->
         if mode == "constant":  # cropping last lets a cut reach into the other side's border
             x = _cropped(_bordered(x, axis, before, after, value), axis, *cuts)
             continue
-        x = _cropped(x, axis, *cuts)
-        if (before, after) != (0, 0):
-            x = gather(x, _sources(x, x.shape[axis], before, after, mode), axis)
+        x = _extended(_cropped(x, axis, *cuts), axis, before, after, mode)
     return x
 
 
@@ -58,8 +58,17 @@ def _bordered(x: Value, axis: int, before: Dim, after: Dim, value: Any) -> Value
     return concat(parts, axis) if len(parts) > 1 else x
 
 
-def _sources(x: Value, size: Dim, before: Dim, after: Dim, mode: PadMode) -> Value:
-    places = arange(x, -before, size + after)
+def _extended(x: Value, axis: int, before: Dim, after: Dim, mode: PadMode) -> Value:
+    def border(start: Dim, width: Dim) -> list[Value]:
+        if width == 0:
+            return []
+        return [gather(x, _sources(arange(x, start, start + width), x.shape[axis], mode), axis)]
+
+    parts = [*border(-before, before), x, *border(x.shape[axis], after)]
+    return concat(parts, axis) if len(parts) > 1 else x
+
+
+def _sources(places: Value, size: Dim, mode: PadMode) -> Value:
     if mode == "edge":
         return clip(places, 0, size - 1)
     if mode == "wrap":
@@ -79,11 +88,25 @@ def tile(x: Value, repeats: Sequence[DimLike]) -> Value:
     """`x` repeated a number of times along each axis."""
     if len(repeats) != x.ndim:
         raise ShapeError(f"expected repeats for {x.ndim} axes, found {len(repeats)}")
-    for axis, count in reversed(list(enumerate(dims.as_dims(repeats)))):
-        if count != 1:
-            before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-            copies = views.broadcast_to(views.expand_dims(x, axis), (*before, count, size, *after))
-            x = copies.reshape([*before, count * size, *after])
+    return repeated(x, dict(enumerate(dims.as_dims(repeats))), each=False)
+
+
+def repeated(x: Value, counts: Mapping[int, Dim], each: bool) -> Value:
+    """`x` with the axes in `counts` repeated as a whole, or `each` of their entries in turn."""
+    pending = sorted(axis for axis, count in counts.items() if count != 1)
+    while pending:
+        # One copy serves several axes, but each adds one to the rank.
+        room = max(_MOST_COPIED_AXES - x.ndim, 1)
+        pending, chosen = pending[:-room], pending[-room:]
+        apart: list[Dim] = []
+        whole: list[Dim] = []
+        for axis, size in enumerate(x.shape):
+            for shape, count in ((apart, 1), (whole, counts.get(axis, 1))):
+                shape += [size] if axis not in chosen else [size, count] if each else [count, size]
+        joined = [
+            size * counts[axis] if axis in chosen else size for axis, size in enumerate(x.shape)
+        ]
+        x = views.broadcast_to(x.reshape(apart), whole).reshape(joined)
     return x
 
 

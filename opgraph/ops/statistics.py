@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import math
+from typing import ClassVar
 
-from opgraph.ir.desc import normalize_axis
+import attrs
+
+from opgraph.ir.desc import TensorDesc
 from opgraph.ir.origin import blame_call
 from opgraph.ops import reductions
 from opgraph.ops.composing import rounded_once
 from opgraph.ops.elementwise import exp, log, sqrt, where
+from opgraph.ops.operation import Operation
 from opgraph.ops.reductions import Axis
 from opgraph.ops.sizes import positions
 from opgraph.ops.value import Value
+from opgraph.ops.views import Select, squeeze
 
 
 def any(x: Value, axis: Axis = None, keepdims: bool = False) -> Value:
@@ -50,22 +55,43 @@ def logsumexp(x: Value, axis: Axis = None, keepdims: bool = False) -> Value:
     return result if keepdims else result.sum(axis)  # drops the axes, which have size 1
 
 
+@attrs.frozen
+class ArgExtreme(Operation):
+    """Where the first, or `last`, extreme lies along `axis`, which is kept. NaN beats all."""
+
+    axis: int = -1
+    last: bool = False
+
+    extreme: ClassVar[type[reductions.Reduction]]
+
+    def output_descs(self, x: TensorDesc) -> list[TensorDesc]:
+        Select(self.axis, 0).output_descs(x)  # refuses an empty axis
+        return [TensorDesc(self.extreme(self.axis, True).output_descs(x)[0].shape, "int64")]
+
+    def decompose(self, x: Value) -> Value:
+        found = (x == self.extreme(self.axis, True)(x)) | (x != x)
+        if self.last:
+            return where(found, positions(x, self.axis), -1).max(self.axis, keepdims=True)
+        return where(found, positions(x, self.axis), 2**63 - 1).min(self.axis, keepdims=True)
+
+
+class Argmax(ArgExtreme):
+    extreme = reductions.Max
+
+
+class Argmin(ArgExtreme):
+    extreme = reductions.Min
+
+
 @blame_call("argmax")
 def argmax(x: Value, axis: int = -1, keepdims: bool = False, last: bool = False) -> Value:
     """The int64 index of the first, or `last`, largest element. NaN counts as largest."""
-    return _position_of(x, x.max(axis, keepdims=True), axis, keepdims, last)
+    places: Value = Argmax(axis, last)(x)
+    return places if keepdims else squeeze(places, axis)
 
 
 @blame_call("argmin")
 def argmin(x: Value, axis: int = -1, keepdims: bool = False, last: bool = False) -> Value:
     """The int64 index of the first, or `last`, smallest element. NaN counts as smallest."""
-    return _position_of(x, x.min(axis, keepdims=True), axis, keepdims, last)
-
-
-def _position_of(x: Value, extreme: Value, axis: int, keepdims: bool, last: bool) -> Value:
-    axis = normalize_axis(axis, x.ndim)
-    x[(slice(None),) * axis + (0,)]  # refuses an empty axis, also once its size is known
-    found = (x == extreme) | (x != x)
-    if last:
-        return where(found, positions(x, axis), -1).max(axis, keepdims)
-    return where(found, positions(x, axis), 2**63 - 1).min(axis, keepdims)
+    places: Value = Argmin(axis, last)(x)
+    return places if keepdims else squeeze(places, axis)

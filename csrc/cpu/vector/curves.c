@@ -5,48 +5,57 @@
 #include "scalar_math.h"
 
 #include "vector_math.h"
+#include "power.h"
+
+#include "division.h"
+#include "trigonometry.h"
 
 #include "tile_loops.h"
 
-#define DIVIDING_FLOATS(X, T)                        \
-  X(floor_divide, T, 2, 400, floored_quotient(a, b)) \
-  X(mod, T, 2, 300, floored_mod(a, b))               \
-  X(fmod, T, 2, 300, fmod(a, b))
+#define TRIGONOMETRY(X)                                                                         \
+  X(sin, float32, 1, 16)                                                                        \
+  X(cos, float32, 1, 16) X(tan, float32, 1, 32) X(asin, float32, 1, 24) X(acos, float32, 1, 24) \
+      X(atan, float32, 1, 24) X(sinh, float32, 1, 24) X(cosh, float32, 1, 24)                   \
+          X(asinh, float32, 1, 40) X(acosh, float32, 1, 40) X(atanh, float32, 1, 40)
 
-#define DIVIDING_SIGNED(X, T)                                           \
-  X(trunc_divide, T, 2, 60, TRUNCATED_QUOTIENT(a, b))                   \
-  X(floor_divide, T, 2, 60, TRUNCATED_QUOTIENT(a, b) - ROUNDS_UP(a, b)) \
-  X(fmod, T, 2, 60, TRUNCATED_REST(a, b))                               \
-  X(mod, T, 2, 60, TRUNCATED_REST(a, b) + (ROUNDS_UP(a, b) ? b : 0))    \
-  X(power, T, 2, 100, signed_power(a, b))
+#define DIVIDING(X, T)                                           \
+  X(floor_divide, T, 2, 24, divided_##T(a, b, FLOORED_QUOTIENT)) \
+  X(mod, T, 2, 24, divided_##T(a, b, FLOORED_REST))              \
+  X(fmod, T, 2, 24, divided_##T(a, b, TRUNCATED_REST))
 
-#define FROM_LIBM(X, T, suffix)         \
-  X(sin, T, 1, 150, sin##suffix(a))     \
-  X(cos, T, 1, 150, cos##suffix(a))     \
-  X(tan, T, 1, 150, tan##suffix(a))     \
-  X(asin, T, 1, 150, asin##suffix(a))   \
-  X(acos, T, 1, 150, acos##suffix(a))   \
-  X(atan, T, 1, 150, atan##suffix(a))   \
-  X(sinh, T, 1, 150, sinh##suffix(a))   \
-  X(cosh, T, 1, 150, cosh##suffix(a))   \
-  X(asinh, T, 1, 150, asinh##suffix(a)) \
-  X(acosh, T, 1, 150, acosh##suffix(a)) \
-  X(atanh, T, 1, 150, atanh##suffix(a))
+#define SHIFTING(X, T, Unsigned, width)                                               \
+  X(left_shift, T, 2, 2,                                                              \
+    SELECT((Unsigned##v)b < width, (Unsigned##v)a << ((Unsigned##v)b % width), zero)) \
+  X(right_shift, T, 2, 2,                                                             \
+    SELECT((Unsigned##v)b < width, a >> (b & (width - 1)), a >> (width - 1) >> 1))
 
-#define SHIFTING(X, T, width)                                     \
-  X(left_shift, T, 2, 10, (uint64)b < width ? (uint64)a << b : 0) \
-  X(right_shift, T, 2, 10, (uint64)b < width ? a >> b : a >> (width - 1) >> 1)
+#define DIVISIONS_AND_SHIFTS(X)                                          \
+  DIVIDING(X, float32)                                                   \
+  DIVIDING(X, int32)                                                     \
+  DIVIDING(X, int64)                                                     \
+  X(trunc_divide, int32, 2, 24, divided_int32(a, b, TRUNCATED_QUOTIENT)) \
+  X(trunc_divide, int64, 2, 24, divided_int64(a, b, TRUNCATED_QUOTIENT)) \
+  SHIFTING(X, int32, uint32, 32)                                         \
+  SHIFTING(X, int64, uint64, 64)                                         \
+  SHIFTING(X, uint64, uint64, 64)
 
 #define SCALAR_FUNCTIONS(X)                                   \
-  FROM_LIBM(X, float32, f)                                    \
-  FROM_LIBM(X, float64, )                                     \
-  SHIFTING(X, int32, 32)                                      \
-  SHIFTING(X, int64, 64)                                      \
-  SHIFTING(X, uint64, 64)                                     \
-  DIVIDING_FLOATS(X, float32)                                 \
-  DIVIDING_FLOATS(X, float64)                                 \
-  DIVIDING_SIGNED(X, int32)                                   \
-  DIVIDING_SIGNED(X, int64)                                   \
+  X(sin, float64, 1, 150, sin(a))                             \
+  X(cos, float64, 1, 150, cos(a))                             \
+  X(tan, float64, 1, 150, tan(a))                             \
+  X(asin, float64, 1, 150, asin(a))                           \
+  X(acos, float64, 1, 150, acos(a))                           \
+  X(atan, float64, 1, 150, atan(a))                           \
+  X(sinh, float64, 1, 150, sinh(a))                           \
+  X(cosh, float64, 1, 150, cosh(a))                           \
+  X(asinh, float64, 1, 150, asinh(a))                         \
+  X(acosh, float64, 1, 150, acosh(a))                         \
+  X(atanh, float64, 1, 150, atanh(a))                         \
+  X(floor_divide, float64, 2, 400, floored_quotient(a, b))    \
+  X(mod, float64, 2, 300, floored_mod(a, b))                  \
+  X(fmod, float64, 2, 300, fmod(a, b))                        \
+  X(power, int32, 2, 100, signed_power(a, b))                 \
+  X(power, int64, 2, 100, signed_power(a, b))                 \
   X(trunc_divide, uint64, 2, 60, b ? a / b : 0)               \
   X(floor_divide, uint64, 2, 60, b ? a / b : 0)               \
   X(fmod, uint64, 2, 60, b ? a % b : 0)                       \
@@ -64,6 +73,15 @@
   X(gelu, float64, 1, 300, gated(a, erfc(-a *M_SQRT1_2) / 2)) \
   X(gelu_tanh, float64, 1, 300, gated(a, logistic(2 * GELU_SCALE * (a + GELU_CUBIC * a * a * a))))
 
+TRIGONOMETRY(DEFINE_MATH)
+DIVISIONS_AND_SHIFTS(DEFINE_VECTOR)
 SCALAR_FUNCTIONS(DEFINE_SCALAR)
 
-const tile_entry WITH_ISA(curves)[] = {SCALAR_FUNCTIONS(ELEMENTWISE_ENTRY){0}};
+// clang-format off
+const tile_entry WITH_ISA(curves)[] = {
+    TRIGONOMETRY(ELEMENTWISE_ENTRY)
+    DIVISIONS_AND_SHIFTS(ELEMENTWISE_ENTRY)
+    SCALAR_FUNCTIONS(ELEMENTWISE_ENTRY)
+    {0},
+};
+// clang-format on

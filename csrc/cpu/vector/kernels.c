@@ -16,9 +16,11 @@ static const tile_entry functions[] = {
 };
 
 extern const tile_entry WITH_ISA(conversions)[], WITH_ISA(reductions)[],
-    WITH_ISA(curves)[];
+    WITH_ISA(curves)[], WITH_ISA(copies)[], WITH_ISA(booleans)[], WITH_ISA(scans)[];
+sort_function WITH_ISA(sort_together);
 static const tile_entry *const tables[] = {functions, WITH_ISA(conversions),
-                                           WITH_ISA(reductions), WITH_ISA(curves), NULL};
+                                           WITH_ISA(reductions), WITH_ISA(curves), WITH_ISA(copies),
+                                           WITH_ISA(booleans), WITH_ISA(scans), NULL};
 
 extern const struct plain_products WITH_ISA(products);
 extern const struct attention_functions WITH_ISA(attention);
@@ -31,6 +33,7 @@ const cpu_isa WITH_ISA(isa) = {
     .name = QUOTE_EXPANDED(OG_ISA),
     .vector_bytes = VECTOR_BYTES,
     .panel_bytes = PANEL_BYTES,
+    .sort_together = WITH_ISA(sort_together),
     .tables = tables,
     .products = &WITH_ISA(products),
     .attention = &WITH_ISA(attention),

@@ -6,6 +6,15 @@ enum { HALVES = 2 * UNROLL };
 
 INLINE float64v splat_wide(double value) { return value - (float64v){0}; }
 
+/* Adding it rounds to an integer and leaves that in the low bits. */
+#define WIDE_ROUNDER 0x1.8p52
+
+INLINE float64v wide_magnitude(float64v x) { return (float64v)((int64v)x & INT64_MAX); }
+
+INLINE float64v wide_with_sign_of(float64v positive, float64v x) {
+  return (float64v)((int64v)positive | ((int64v)x & INT64_MIN));
+}
+
 /* For widened float32 values, which are never denormal. */
 INLINE void log_wide(float64v *y, const float64v *x, int n) {
   const uint64v one = (uint64v)splat_wide(1);
@@ -28,7 +37,7 @@ INLINE void log_wide(float64v *y, const float64v *x, int n) {
 /* In place, and only as far as float32 reaches. */
 INLINE void exp_wide(float64v *y, int n) {
   static const double series[] = {1. / 5040, 1. / 720, 1. / 120, 1. / 24, 1. / 6, 1. / 2, 1, 1};
-  const double rounder = 0x1.8p52 + 1023; /* leaves a biased exponent in the low bits */
+  const double rounder = WIDE_ROUNDER + 1023; /* leaves a biased exponent in the low bits */
   float64v rounded[HALVES], r[HALVES];
   UNROLLED(u, n)
     r[u] = SELECT(y[u] < -110, splat_wide(-110), SELECT(y[u] > 110, splat_wide(110), y[u]));

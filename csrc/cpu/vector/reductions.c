@@ -1,7 +1,9 @@
-/* Reductions and scans of each row of a tile. The order of operations depends only on the row's
+/* Reductions of each row of a tile. The order of operations depends only on the row's
  * length and on whether it is dense. Floats are summed in float64, so long rows lose nothing. */
 
 #include "simd.h"
+
+#include "reducing.h"
 
 INLINE float32v load_term(const float *from, int64_t count, bool squared) {
   float32v x = (float32v)(count == LANES ? load((const char *)from)
@@ -31,97 +33,77 @@ INLINE double sum_dense(const float *x, int64_t count, bool squared) {
   return total;
 }
 
-/* The largest of sign * x, times sign. */
-INLINE float extreme_dense(const float *x, int64_t count, float sign) {
-  float32v best[2] = {splat(-INFINITY), splat(-INFINITY)};
-  bits has_nan = {0};
-  float result = -INFINITY;
-  if (count < LANES) {
-    for (int64_t j = 0; j < count; j++)
-      result = result > sign * x[j] || result != result ? result : sign * x[j];
-    return sign * result;
-  }
-  /* The last vectors overlap earlier ones instead of running past the end. */
-  for (int64_t j = 0; j < count; j += 2 * LANES)
-    UNROLLED(u, 2) {
-      int64_t start = j + u * LANES < count - LANES ? j + u * LANES : count - LANES;
-      float32v value = sign * (float32v)load((const char *)(x + start));
-      best[u] = max_or_second(value, best[u]);
-      has_nan |= value != value;
-    }
-  best[0] = max_or_second(best[0], best[1]);
-  int32 any_nan = 0;
-  UNROLLED(lane, LANES) {
-    result = best[0][lane] > result ? best[0][lane] : result;
-    any_nan |= has_nan[lane];
-  }
-  return any_nan ? NAN : sign * result;
+/* Stops at the first run that has one. */
+INLINE boolean has_true(const boolean *x, int64_t count) {
+  int64_t j = 0;
+  for (; j + VECTOR_BYTES <= count; j += VECTOR_BYTES)
+    if (any_lane(load((const char *)x + j) != 0)) return 1;
+  boolean found = 0;
+  for (; j < count; j++) found |= x[j];
+  return found != 0;
 }
-
-#define ADDED(total, x) ((total) + (x))
-#define ADDED_SQUARE(total, x) ((total) + (x) * (x))
-#define MULTIPLIED(total, x) ((total) * (x))
-#define HIGHER(total, x) ((x) > (total) ? (x) : (total))
-#define LOWER(total, x) ((x) < (total) ? (x) : (total))
-#define HIGHER_OR_NAN(total, x) ((x) > (total) || isnan(x) ? (x) : (total))
-#define LOWER_OR_NAN(total, x) ((x) < (total) || isnan(x) ? (x) : (total))
-
-/* Independent partial results let the compiler use vectors without reordering anything. */
-#define IN_LANES(Total, start, combine)                                                        \
-  __extension__({                                                                              \
-    Total parts[16], whole = start;                                                            \
-    int64_t j = 0;                                                                             \
-    if (columns >= 32) {                                                                       \
-      for (int lane = 0; lane < 16; lane++) parts[lane] = start;                               \
-      for (; j + 16 <= columns; j += 16)                                                       \
-        for (int lane = 0; lane < 16; lane++) parts[lane] = combine(parts[lane], x[j + lane]); \
-      for (int lane = 0; lane < 16; lane++) whole = combine(whole, parts[lane]);               \
-    }                                                                                          \
-    for (; j < columns; j++) whole = combine(whole, x[j]);                                     \
-    whole;                                                                                     \
-  })
 
 #define BY_SUM(...) sum_dense(x, columns, false)
 #define BY_SQUARES(...) sum_dense(x, columns, true)
-#define BY_MAX(...) extreme_dense(x, columns, 1)
-#define BY_MIN(...) extreme_dense(x, columns, -1)
+#define BY_ANY(...) has_true(x, columns)
+#define BY_ALL(...) !memchr(x, 0, (size_t)columns)
 
 #define TOTAL(total) (total)
 #define AVERAGE(total) ((total) / (double)columns)
 
-enum { REDUCED_TOGETHER = 256 };
+enum { SHORTEST_ROW_ALONE = 8 };
 
-/* Strided rows are reduced side by side: for a leading axis that reads memory in order. */
-#define DEFINE_REDUCTION(name, T, Total, start, combine, dense, finish)                            \
-  static void name##_##T##_tile(int64_t rows, int64_t columns, const tile_view *const *views) {    \
-    const tile_view to = *views[0], from = *views[1];                                              \
-    for (int64_t i = 0; i < rows && from.column == sizeof(T); i++) {                               \
-      const T *x = &ELEMENT(T, from, i, 0);                                                        \
-      ELEMENT(T, to, i, 0) = (T)finish(dense(Total, start, combine));                              \
-    }                                                                                              \
-    for (int64_t first = 0; first < rows && from.column != sizeof(T); first += REDUCED_TOGETHER) { \
-      const int64_t count = rows - first < REDUCED_TOGETHER ? rows - first : REDUCED_TOGETHER;     \
-      Total totals[REDUCED_TOGETHER];                                                              \
-      for (int64_t i = 0; i < count; i++) totals[i] = start;                                       \
-      for (int64_t j = 0; j < columns; j++) {                                                      \
-        const T *x = &ELEMENT(T, from, first, j);                                                  \
-        if (from.row == sizeof(T))                                                                 \
-          for (int64_t i = 0; i < count; i++) totals[i] = combine(totals[i], x[i]);                \
-        else                                                                                       \
-          for (int64_t i = 0; i < count; i++)                                                      \
-            totals[i] = combine(totals[i], ELEMENT(T, from, first + i, j));                        \
-      }                                                                                            \
-      for (int64_t i = 0; i < count; i++) ELEMENT(T, to, first + i, 0) = (T)finish(totals[i]);     \
-    }                                                                                              \
+#define DEFINE_REDUCTION(name, T, Total, start, combine, dense, finish)                           \
+  __attribute__((noinline)) static void name##_##T##_together(int64_t rows, int64_t columns,      \
+                                                              tile_view to, tile_view from) {     \
+    Total totals[TAKEN_TOGETHER];                                                                 \
+    T stage[COLUMNS_A_PASS * TAKEN_TOGETHER];                                                     \
+    for (int64_t i = 0; i < rows; i++) totals[i] = start;                                         \
+    for (int64_t j = 0; j < columns; j += COLUMNS_A_PASS) {                                       \
+      const int64_t count = smaller(COLUMNS_A_PASS, columns - j);                                 \
+      const tile_view x = dense_columns(from_element(from, 0, j), sizeof(T), rows, count, stage); \
+      if (count == COLUMNS_A_PASS)                                                                \
+        for (int64_t i = 0; i < rows; i++)                                                        \
+          UNROLLED(k, COLUMNS_A_PASS) totals[i] = combine(totals[i], (&ELEMENT(T, x, k, 0))[i]);  \
+      else                                                                                        \
+        for (int64_t k = 0; k < count; k++)                                                       \
+          for (int64_t i = 0; i < rows; i++)                                                      \
+            totals[i] = combine(totals[i], (&ELEMENT(T, x, k, 0))[i]);                            \
+    }                                                                                             \
+    for (int64_t i = 0; i < rows; i++) stage[i] = (T)finish(totals[i]);                           \
+    copy_tile(sizeof(T), rows, 1, to, (tile_view){(char *)stage, sizeof(T), 0});                  \
+  }                                                                                               \
+  static void name##_##T##_tile(int64_t rows, int64_t columns, const tile_view *const *views) {   \
+    const tile_view to = *views[0], from = *views[1];                                             \
+    const bool is_dense = from.column == sizeof(T) && columns >= SHORTEST_ROW_ALONE;              \
+    for (int64_t i = 0; i < rows && is_dense; i++) {                                              \
+      const T *x = &ELEMENT(T, from, i, 0);                                                       \
+      ELEMENT(T, to, i, 0) = (T)finish(dense(Total, start, combine));                             \
+    }                                                                                             \
+    for (int64_t i = 0; i < rows && !is_dense && rows < FEWEST_TOGETHER; i++) {                   \
+      Total total = start;                                                                        \
+      for (int64_t j = 0; j < columns; j++) total = combine(total, ELEMENT(T, from, i, j));       \
+      ELEMENT(T, to, i, 0) = (T)finish(total);                                                    \
+    }                                                                                             \
+    for (int64_t i = 0; i < rows && !is_dense && rows >= FEWEST_TOGETHER; i += TAKEN_TOGETHER)    \
+      name##_##T##_together(smaller(TAKEN_TOGETHER, rows - i), columns, from_element(to, i, 0),   \
+                            from_element(from, i, 0));                                            \
   }
 
 #define REDUCTION_ENTRY(name, T, ...) {#name "." #T, name##_##T##_tile, 1, sizeof(T), 2, true},
 
-#define REDUCING_INTEGERS(X, T, low, high)      \
-  X(sum, T, T, 0, ADDED, IN_LANES, TOTAL)       \
-  X(prod, T, T, 1, MULTIPLIED, IN_LANES, TOTAL) \
-  X(max, T, T, low, HIGHER, IN_LANES, TOTAL)    \
-  X(min, T, T, high, LOWER, IN_LANES, TOTAL)
+#define REDUCING_INTEGERS(X, T, Unsigned, low, high)     \
+  X(sum, T, T, 0, ADDED, IN_LANES, TOTAL)                \
+  X(prod, T, T, 1, MULTIPLIED, IN_LANES, TOTAL)          \
+  X(max, T, T, low, HIGHER, IN_LANES, TOTAL)             \
+  X(min, T, T, high, LOWER, IN_LANES, TOTAL)             \
+  X(max, Unsigned, Unsigned, 0, HIGHER, IN_LANES, TOTAL) \
+  X(min, Unsigned, Unsigned, (Unsigned)-1, LOWER, IN_LANES, TOTAL)
+
+/* Sums and products wrap alike with and without a sign. */
+#define UNSIGNED_ENTRIES(T)                            \
+  {"sum.u" #T, sum_##T##_tile, 1, sizeof(T), 2, true}, \
+      {"prod.u" #T, prod_##T##_tile, 1, sizeof(T), 2, true},
 
 #define REDUCING_FLOATS(X, T, dense_sum, dense_max, dense_min) \
   X(sum, T, double, 0, ADDED, dense_sum, TOTAL)                \
@@ -134,39 +116,19 @@ enum { REDUCED_TOGETHER = 256 };
   REDUCING_FLOATS(X, float32, BY_SUM, BY_MAX, BY_MIN)                   \
   REDUCING_FLOATS(X, float64, IN_LANES, IN_LANES, IN_LANES)             \
   X(square_mean, float32, double, 0, ADDED_SQUARE, BY_SQUARES, AVERAGE) \
-  X(max, boolean, boolean, 0, HIGHER, IN_LANES, TOTAL)                  \
-  X(min, boolean, boolean, 1, LOWER, IN_LANES, TOTAL)                   \
-  REDUCING_INTEGERS(X, int8, INT8_MIN, INT8_MAX)                        \
-  REDUCING_INTEGERS(X, int16, INT16_MIN, INT16_MAX)                     \
-  REDUCING_INTEGERS(X, int32, INT32_MIN, INT32_MAX)                     \
-  REDUCING_INTEGERS(X, int64, INT64_MIN, INT64_MAX)                     \
-  REDUCING_INTEGERS(X, uint8, 0, UINT8_MAX)                             \
-  REDUCING_INTEGERS(X, uint16, 0, UINT16_MAX)                           \
-  REDUCING_INTEGERS(X, uint32, 0, UINT32_MAX)                           \
-  REDUCING_INTEGERS(X, uint64, 0, UINT64_MAX)
+  X(max, boolean, boolean, 0, HIGHER, BY_ANY, TOTAL)                    \
+  X(min, boolean, boolean, 1, LOWER, BY_ALL, TOTAL)                     \
+  REDUCING_INTEGERS(X, int8, uint8, INT8_MIN, INT8_MAX)                 \
+  REDUCING_INTEGERS(X, int16, uint16, INT16_MIN, INT16_MAX)             \
+  REDUCING_INTEGERS(X, int32, uint32, INT32_MIN, INT32_MAX)             \
+  REDUCING_INTEGERS(X, int64, uint64, INT64_MIN, INT64_MAX)
 
 REDUCTIONS(DEFINE_REDUCTION)
 
-#define DEFINE_SCAN(name, T, Total, start, combine)                                             \
-  static void name##_##T##_tile(int64_t rows, int64_t columns, const tile_view *const *views) { \
-    const tile_view to = *views[0], from = *views[1];                                           \
-    for (int64_t i = 0; i < rows; i++) {                                                        \
-      Total total = start;                                                                      \
-      for (int64_t j = 0; j < columns; j++)                                                     \
-        ELEMENT(T, to, i, j) = (T)(total = combine(total, ELEMENT(T, from, i, j)));             \
-    }                                                                                           \
-  }
-
-#define SCAN_ENTRY(name, T, ...) {#name "." #T, name##_##T##_tile, 1, sizeof(T), 30, true},
-
-#define SCANNING(X, T, Total) X(cumsum, T, Total, 0, ADDED) X(cumprod, T, Total, 1, MULTIPLIED)
-#define SCANS(X)               \
-  SCANNING(X, float32, double) \
-  SCANNING(X, float64, double) \
-  SCANNING(X, int32, int32)    \
-  SCANNING(X, int64, int64)    \
-  SCANNING(X, uint64, uint64)
-
-SCANS(DEFINE_SCAN)
-
-const tile_entry WITH_ISA(reductions)[] = {REDUCTIONS(REDUCTION_ENTRY) SCANS(SCAN_ENTRY){0}};
+// clang-format off
+const tile_entry WITH_ISA(reductions)[] = {
+    REDUCTIONS(REDUCTION_ENTRY)
+    UNSIGNED_ENTRIES(int8) UNSIGNED_ENTRIES(int16) UNSIGNED_ENTRIES(int32) UNSIGNED_ENTRIES(int64)
+    {0},
+};
+// clang-format on

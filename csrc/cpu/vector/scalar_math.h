@@ -22,11 +22,6 @@ INLINE double floored_quotient(double a, double b) {
   return quotient == 0 ? copysign(0, a / b) : quotient;
 }
 
-/* Dividing by 0, or the lowest integer by -1, would trap. */
-#define TRUNCATED_QUOTIENT(a, b) (b == 0 ? 0 : b == -1 ? -a : a / b)
-#define TRUNCATED_REST(a, b) (b == 0 || b == -1 ? 0 : a % b)
-#define ROUNDS_UP(a, b) (TRUNCATED_REST(a, b) != 0 && (a < 0) != (b < 0))
-
 INLINE uint64 unsigned_power(uint64 base, uint64 exponent) {
   uint64 result = 1;
   for (; exponent; exponent >>= 1, base *= base)

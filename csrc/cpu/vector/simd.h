@@ -120,6 +120,17 @@ INLINE void store_part(char *to, bits value, int64_t bytes) {
 #endif
 }
 
+/* Whether any lane of a comparison's result is set. */
+INLINE bool any_lane(bits mask) {
+#if VECTOR_BYTES == 64
+  return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask);
+#elif defined(X86)
+  return X86(movemask_ps)((float32v)mask);
+#else
+  return ((int64v)mask)[0] | ((int64v)mask)[1];
+#endif
+}
+
 /* a * b + c. The build forbids contraction, so rounding never depends on how a loop unrolls. */
 #if defined(X86) && VECTOR_BYTES > 16
 #define fma_float32 X86(fmadd_ps)
@@ -193,6 +204,56 @@ INLINE float32v load_bfloat16(const char *from) {
   uint16 halves __attribute__((vector_size(VECTOR_BYTES / 2)));
   memcpy(&halves, from, sizeof halves);
   return (float32v)(__builtin_convertvector(halves, uint32v) << 16);
+#endif
+}
+
+/* Each lane changes places with the one `distance` away, a power of two. */
+INLINE bits swap_lanes(bits x, int distance) {
+  bits other = {0};
+#if defined(__clang__)
+  UNROLLED(lane, LANES) other[lane] = x[lane ^ distance];
+  return other;
+#else
+  UNROLLED(lane, LANES) other[lane] = lane ^ distance;
+  return __builtin_shuffle(x, other);
+#endif
+}
+
+/* Pieces of 16 bytes that lie `stride` apart. */
+INLINE bits load_pieces(const char *from, int64_t stride) {
+#if VECTOR_BYTES > 16
+  const __m256i low = _mm256_loadu2_m128i((const void *)(from + stride), (const void *)from);
+#endif
+#if VECTOR_BYTES == 64
+  from += 2 * stride;
+  return (bits)_mm512_inserti64x4(
+      _mm512_castsi256_si512(low),
+      _mm256_loadu2_m128i((const void *)(from + stride), (const void *)from), 1);
+#elif VECTOR_BYTES == 32
+  return (bits)low;
+#else
+  (void)stride;
+  return load(from);
+#endif
+}
+
+/* In each piece of 16 bytes, elements of `a` and `b` in turn, from its lower or `upper` half. */
+INLINE bits zip_in_pieces(bits a, bits b, int size, bool upper) {
+#if defined(X86)
+  typedef long long whole __attribute__((vector_size(VECTOR_BYTES)));
+#define ZIP_AS(type)                                      \
+  (bits)(upper ? X86(unpackhi_##type)((whole)a, (whole)b) \
+               : X86(unpacklo_##type)((whole)a, (whole)b))
+  return size == 1   ? ZIP_AS(epi8)
+         : size == 2 ? ZIP_AS(epi16)
+         : size == 4 ? ZIP_AS(epi32)
+                     : ZIP_AS(epi64);
+#else
+  bits zipped;
+  UNROLLED(i, 16 / size)
+    memcpy((char *)&zipped + i * size, (char *)(i % 2 ? &b : &a) + upper * 8 + i / 2 * size,
+           (size_t)size);
+  return zipped;
 #endif
 }
 

@@ -1,34 +1,13 @@
 /* The loops of element-wise tile functions. A tail runs the same vector code as the body on fewer
  * lanes, so an element's bits do not depend on where it lies. */
+#include "copies.h"
 
 /* y[u] = f(x[0][u], x[1][u], ...) for each u below n. */
 typedef void (*bundle_function)(bits *y, bits x[MAX_ARITY][UNROLL], int n);
 
-static bits gather_lanes(const char *from, int64_t stride, int64_t count, int size) {
-  int32v narrow = {0};
-  int64v wide = {0};
-  for (int64_t lane = 0; lane < count; lane++, from += stride)
-    if (size == 4) narrow[lane] = *(const int32 *)from;
-    else wide[lane] = *(const int64 *)from;
-  return size == 4 ? narrow : (bits)wide;
-}
-
-static void scatter_lanes(char *to, bits value, int64_t stride, int64_t count, int size) {
-  for (int64_t lane = 0; lane < count; lane++, to += stride)
-    if (size == 4) *(int32 *)to = value[lane];
-    else *(int64 *)to = ((int64v)value)[lane];
-}
-
 INLINE bits load_lanes(const char *from, int64_t stride, int64_t count, int size) {
-  if (stride == size)
-    return count * size == VECTOR_BYTES ? load(from) : load_part(from, count * size);
-  return stride == 0 ? load_repeated(from, size) : gather_lanes(from, stride, count, size);
-}
-
-INLINE void store_lanes(char *to, bits value, int64_t stride, int64_t count, int size) {
-  if (stride == size && count * size == VECTOR_BYTES) store(to, value);
-  else if (stride == size) store_part(to, value, count * size);
-  else scatter_lanes(to, value, stride, count, size);
+  if (stride == 0) return load_repeated(from, size);
+  return count * size == VECTOR_BYTES ? load(from) : load_part(from, count * size);
 }
 
 /* `groups` times UNROLL vectors, whose arguments are each dense or one repeated element. */
@@ -56,8 +35,8 @@ INLINE void map_groups(bundle_function function, int arity, int size, int64_t gr
   }
 }
 
-INLINE void map_tile(bundle_function function, int arity, int size, int64_t rows, int64_t columns,
-                     const tile_view *const *given) {
+INLINE void map_tile(tile_function self, bundle_function function, int arity, int size,
+                     int64_t rows, int64_t columns, const tile_view *const *given) {
   const int64_t lanes = VECTOR_BYTES / size;
   tile_view views[1 + MAX_ARITY];
   bool regular = given[0]->column == size;
@@ -65,7 +44,11 @@ INLINE void map_tile(bundle_function function, int arity, int size, int64_t rows
     views[k] = (tile_view){given[k]->data, given[k]->row, given[k]->column};
     regular &= views[k].column == size || views[k].column == 0;
   }
-  const int64_t groups = regular ? columns / (UNROLL * lanes) : 0;
+  if (!regular && columns > 1) {
+    run_staged(self, arity, size, size, true, rows, columns, given);
+    return;
+  }
+  const int64_t groups = columns / (UNROLL * lanes);
   for (; rows > 0; rows--) {
     if (groups) map_groups(function, arity, size, groups, views);
     for (int64_t j = groups * UNROLL * lanes; j < columns; j += lanes) {
@@ -75,16 +58,17 @@ INLINE void map_tile(bundle_function function, int arity, int size, int64_t rows
         x[k][0] = load_lanes(views[k + 1].data + j * views[k + 1].column, views[k + 1].column,
                              count, size);
       function(&result, x, 1);
-      store_lanes(views[0].data + j * views[0].column, result, views[0].column, count, size);
+      if (count == lanes) store(views[0].data + j * size, result);
+      else store_part(views[0].data + j * size, result, count * size);
     }
     UNROLLED(k, arity + 1) views[k].data += views[k].row;
   }
 }
 
-#define DEFINE_TILE_FUNCTION(name, T, arity)                                             \
-  __attribute__((unused)) static void name##_##T##_tile(int64_t rows, int64_t columns,   \
-                                                        const tile_view *const *views) { \
-    map_tile(name##_##T##_bundle, arity, sizeof(T), rows, columns, views);               \
+#define DEFINE_TILE_FUNCTION(name, T, arity)                                                  \
+  __attribute__((unused)) static void name##_##T##_tile(int64_t rows, int64_t columns,        \
+                                                        const tile_view *const *views) {      \
+    map_tile(name##_##T##_tile, name##_##T##_bundle, arity, sizeof(T), rows, columns, views); \
   }
 
 #define DEFINE_VECTOR(name, T, arity, cost, expression)                                  \

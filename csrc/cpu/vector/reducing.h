@@ -1,0 +1,69 @@
+/* What reductions and scans share. Each works on the rows of a tile. */
+#include "../cpu.h"
+#include "copies.h"
+
+/* Strided rows are taken side by side: for a leading axis that reads memory in order. */
+enum { TAKEN_TOGETHER = 1024, FEWEST_TOGETHER = 8, COLUMNS_A_PASS = 4 };
+
+/* A few columns of `rows` rows, each dense, as the rows of a view: of `from`, or of `stage`. */
+INLINE tile_view dense_columns(tile_view from, int size, int64_t rows, int64_t columns,
+                               void *stage) {
+  if (from.row == size) return transposed(from);
+  const tile_view staged = {stage, rows * size, size};
+  copy_tile(size, columns, rows, staged, transposed(from));
+  return staged;
+}
+
+#define ADDED(total, x) ((total) + (x))
+#define ADDED_SQUARE(total, x) ((total) + (x) * (x))
+#define MULTIPLIED(total, x) ((total) * (x))
+#define HIGHER(total, x) ((x) > (total) ? (x) : (total))
+#define LOWER(total, x) ((x) < (total) ? (x) : (total))
+#define HIGHER_OR_NAN(total, x) (((x) > (total)) | ((x) != (x)) ? (x) : (total))
+#define LOWER_OR_NAN(total, x) (((x) < (total)) | ((x) != (x)) ? (x) : (total))
+
+/* Independent partial results let the compiler use vectors without reordering anything. */
+#define IN_LANES(Total, start, combine)                                                        \
+  __extension__({                                                                              \
+    Total parts[16], whole = start;                                                            \
+    int64_t j = 0;                                                                             \
+    if (columns >= 32) {                                                                       \
+      for (int lane = 0; lane < 16; lane++) parts[lane] = start;                               \
+      for (; j + 16 <= columns; j += 16)                                                       \
+        for (int lane = 0; lane < 16; lane++) parts[lane] = combine(parts[lane], x[j + lane]); \
+      for (int lane = 0; lane < 16; lane++) whole = combine(whole, parts[lane]);               \
+    }                                                                                          \
+    for (; j < columns; j++) whole = combine(whole, x[j]);                                     \
+    whole;                                                                                     \
+  })
+
+/* The largest of sign * x, times sign. */
+INLINE float extreme_dense(const float *x, int64_t count, float sign) {
+  if (count < LANES) {
+    float result = -INFINITY;
+    for (int64_t j = 0; j < count; j++) result = HIGHER_OR_NAN(result, sign * x[j]);
+    return sign * result;
+  }
+  /* The last vector overlaps earlier ones instead of running past the end. */
+  float32v best = sign * (float32v)load((const char *)(x + count - LANES));
+  bits has_nan = best != best;
+  int64_t j = 0;
+  for (; j + 4 * LANES <= count; j += 4 * LANES) {
+    float32v values[4];
+    UNROLLED(u, 4) values[u] = sign * (float32v)load((const char *)(x + j + u * LANES));
+    UNROLLED(u, 4) has_nan |= values[u] != values[u];
+    UNROLLED(u, 2) values[u] = max_or_second(values[u], values[u + 2]);
+    best = max_or_second(max_or_second(values[0], values[1]), best);
+  }
+  for (; j + LANES < count; j += LANES) {
+    const float32v value = sign * (float32v)load((const char *)(x + j));
+    best = max_or_second(value, best);
+    has_nan |= value != value;
+  }
+  UNROLLED(round, __builtin_ctz(LANES))
+    best = max_or_second(best, (float32v)swap_lanes((bits)best, 1 << round));
+  return any_lane(has_nan) ? NAN : sign * best[0];
+}
+
+#define BY_MAX(...) extreme_dense(x, columns, 1)
+#define BY_MIN(...) extreme_dense(x, columns, -1)
