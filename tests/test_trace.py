@@ -135,13 +135,17 @@ def test_a_field_of_the_wrong_type_is_named_and_crashes_nothing(trace, tmp_path,
 
 
 @pytest.mark.parametrize(
-    "good, bad", [('"0x10"', '"1x10"'), ('"memory_size": 160', '"memory_size": 1e0')]
+    "good, bad", [('"0x10"', '"1x10"'), (": 160", ": 1e0"), (": 160", ": 060")]
 )
-def test_a_damaged_line_is_not_taken_for_a_good_one_like_it(tmp_path, good, bad):
-    line = json.dumps(weight(1, 0x10, 160)) + "\n"
-    (tmp_path / "log").write_text(line + line.replace(good, bad) + line)
+@pytest.mark.parametrize("prefix", ["", "[MUSA_TELEMETRY] "])
+def test_a_damaged_line_is_not_taken_for_a_good_one_like_it(tmp_path, good, bad, prefix):
+    events = [weight(number, 0x10, 160) for number in range(1000, 3000)]
+    lines = [f"{prefix}{json.dumps(each)}\n" for each in events]
+    lines[1499] = lines[1499].replace(good, bad)
+    (tmp_path / "log").write_text("".join(lines))
     log = Log(tmp_path / "log")
-    assert (len(list(log)), log.damaged_lines) == (2, 1)
+    assert list(log) == events[:1499] + events[1500:]
+    assert log.damaged_lines == 1 and log.first_damage.startswith("line 1500: ")
 
 
 @pytest.mark.parametrize("content", ["", "hello\n", ORIGINAL.encode("utf-16"), "{" + "[" * 10**5])

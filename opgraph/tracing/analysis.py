@@ -121,7 +121,7 @@ class _Session:
 
     def _launch(self, event: Event) -> None:
         if "run_id" in event:  # its beginning may be lost
-            self._begin_run(event)
+            self._open_runs.add(event["run_id"])
         if "reported" not in metadata(event):
             self._result.kernels[event.get("op_name", "")] += 1
         self._ordering.kernel_launch(event)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import re
 import reprlib
 from collections.abc import Mapping
 from typing import Any
@@ -22,11 +23,12 @@ _METADATA = {
 }
 _NAMES = {int: "a whole number", str: "text", list: "a list", dict: "an object"}
 _MOST_REMEMBERED = 20_000
+_ADDRESS = re.compile(rb'"0x[0-9a-f]+"')
 _ALL_DIGITS_ALIKE = bytes.maketrans(b"123456789", b"000000000")
 
 
 class FieldChecker:
-    """Most lines differ from an earlier one only in their digits, and need no check."""
+    """Most lines differ from an earlier one only in digits and addresses, and need no check."""
 
     def __init__(self) -> None:
         self._good_lines: set[bytes] = set()
@@ -34,12 +36,14 @@ class FieldChecker:
 
     def check(self, event: Any, text: str) -> None:
         """`text` is the event as JSON. Raises a ValueError that names the field."""
-        # The 0 of an address's "0x" is the one digit that no other can replace.
-        pattern = text.encode().replace(b'"0x', b"\xff\xff\xff").translate(_ALL_DIGITS_ALIKE)
-        if pattern not in self._good_lines:
+        if (pattern := _pattern(text)) not in self._good_lines:
             self._check(event)
             if len(self._good_lines) < _MOST_REMEMBERED:
                 self._good_lines.add(pattern)
+
+    def knows(self, lines: str) -> bool:
+        """Whether each line is one event and nothing else, and is like one that was checked."""
+        return self._good_lines.issuperset(_pattern(lines).split(b"\n"))
 
     def _check(self, event: Any) -> None:
         if type(event) is not dict or "event_type" not in event:
@@ -65,6 +69,10 @@ class FieldChecker:
         except (TypeError, ValueError, OverflowError):
             expected = "a hexadecimal address" if name.endswith("addr") else "whole numbers"
             raise _refusal(expected, name, value) from None
+
+
+def _pattern(text: str) -> bytes:
+    return _ADDRESS.sub(b"\xff", text.encode()).translate(_ALL_DIGITS_ALIKE)
 
 
 def _check_types(fields: Mapping[str, Any], types: Mapping[str, type]) -> None:

@@ -45,7 +45,7 @@ class Memory:
         self._findings, self._usage = findings, usage
         self._is_complete = True
         self._places: dict[Hashable, Span] = {}
-        self._tensors: dict[Hashable, Event] = {}
+        self._tensors: dict[Hashable, tuple[str, Event]] = {}
         self._keys_by_address: dict[tuple[str, int], Hashable] = {}
         self._alive: defaultdict[str, int] = defaultdict(int)
         self._reserved: defaultdict[str, int] = defaultdict(int)
@@ -68,7 +68,7 @@ class Memory:
         key = event.get("tensor_id") or (device, start)
         if key in self._tensors:
             self._release(key)
-        self._places[key], self._tensors[key] = (start, start + size), event
+        self._places[key], self._tensors[key] = (start, start + size), (device, event)
         if "role" not in metadata(event):
             self._keys_by_address[device, start] = key
             self._unpooled[device].add((start, start + size))
@@ -127,8 +127,8 @@ class Memory:
 
     def close(self, open_runs: Collection[int]) -> None:
         leaked: defaultdict[tuple[str, str, str], list[Event]] = defaultdict(list)
-        for event in self._tensors.values():
-            role, device = metadata(event).get("role", ""), device_of(event)
+        for device, event in self._tensors.values():
+            role = metadata(event).get("role", "")
             self._usage[device].alive_at_end[role or "tensor"] += event.get("memory_size", 0)
             if _is_leak(role, event.get("run_id"), open_runs):
                 leaked[device, node_of(event), "allocations"].append(event)
@@ -140,7 +140,7 @@ class Memory:
                 ):
                     leaked[pool.device, "", "blocks from allocate_block"].append(event)
         for device, spans in self._unpooled.items():
-            alive = [self._places[k] for k, e in self._tensors.items() if device_of(e) == device]
+            alive = [self._places[k] for k, (own, _) in self._tensors.items() if own == device]
             self._report(device, find_gaps(merged(spans), merged(alive)))
         for (device, _, what), events in leaked.items():
             total = sum(event.get("memory_size", 0) for event in events)
@@ -154,7 +154,7 @@ class Memory:
 
     def _release(self, key: Hashable) -> None:
         start, stop = self._places.pop(key)
-        self._alive[device_of(self._tensors.pop(key))] -= stop - start
+        self._alive[self._tensors.pop(key)[0]] -= stop - start
 
     def _pool(self, event: Event) -> _Pool:
         key = device_of(event), str(metadata(event).get("pool"))
