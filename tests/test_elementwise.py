@@ -182,6 +182,18 @@ def test_float32_trigonometry_is_within_one_ulp(name, isa):
     np.testing.assert_array_max_ulp(found[is_number], expected[is_number], 1)
 
 
+@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "sigmoid"])
+def test_float64_curves_are_within_four_ulp(name, isa):
+    spread = np.random.default_rng(0).integers(0, 2**64, 20_000, np.uint64).view(np.float64)
+    dense = np.linspace(-2, 2, 20_001)
+    x = np.concatenate([spread, dense, 20 * dense, 380 * dense, awkward_values(FLOATS[3])])
+    ours, theirs = CURVES[name]
+    expected = theirs(x.astype(np.longdouble)).astype(np.float64)
+    found, is_number = run(ours, x, isa=isa), ~np.isnan(expected)
+    assert_same(np.isnan(found), ~is_number)
+    np.testing.assert_array_max_ulp(found[is_number], expected[is_number], 4)
+
+
 @pytest.mark.parametrize("dtype", ["int32", "int64", "float32"])
 def test_divisions_are_exact_at_every_magnitude(dtype, isa):
     random = np.random.default_rng(0)

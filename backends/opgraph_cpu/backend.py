@@ -10,7 +10,7 @@ from typing import Any
 import opgraph as og
 from opgraph import ops
 from opgraph.settings import Setting, choice
-from opgraph_cpu import along_axis, attention, columns, grouped, images, matmul, reductions
+from opgraph_cpu import along_axis, attention, columns, grouped, images, matmul, reductions, rotary
 from opgraph_cpu.assembler import Assembler, has_function
 from opgraph_cpu.cores import usable_cores
 
@@ -61,6 +61,8 @@ class CpuBackend(og.Backend):
             return columns.declines(inputs)
         if type(operation) is ops.GroupedMatmul:
             return grouped.declines(*inputs)
+        if type(operation) is ops.Rotary:
+            return rotary.declines(operation, inputs)
         if type(operation) is ops.Draw:
             return None if inputs[0].dtype.name == "float32" else "it draws only from float32"
         if type(operation) is ops.Attention:
@@ -86,6 +88,8 @@ class CpuBackend(og.Backend):
             return reductions.expand(operation, inputs[0])
         if type(operation) in along_axis.OPERATIONS:
             return along_axis.expand(operation, inputs[0])
+        if type(operation) is ops.Rotary:
+            return rotary.expand(operation, *inputs)
         if type(operation) is ops.Conv:
             return images.expand_convolution(operation, *inputs)
         return images.expand_pool(operation, *inputs) if type(operation) is ops.Pool else None
@@ -96,6 +100,8 @@ class CpuBackend(og.Backend):
             return images.takes_layout(product, position, layout)
         if isinstance(operation, ops.Attention):
             return attention.takes_layout(operation, position, layout)
+        if isinstance(operation, ops.Rotary):
+            return layout.strides[-1] == 1
         return not isinstance(operation, ops.GatherColumns)
 
     def lower(
@@ -111,6 +117,8 @@ class CpuBackend(og.Backend):
             return og.KernelCall("draw")
         if isinstance(operation, ops.Attention):
             return attention.lower(operation)
+        if isinstance(operation, ops.Rotary):
+            return rotary.lower(operation, inputs[0].desc)
         if isinstance(operation, ops.CopyRows):
             return og.KernelCall("copy_rows")
         if type(operation) in along_axis.OPERATIONS:

@@ -17,6 +17,7 @@ from opgraph.ir.desc import TensorDesc, normalize_axis
 from opgraph.ir.dims import Dim, DimLike
 from opgraph.ir.dtypes import Array, DType
 from opgraph.ir.origin import blame_call
+from opgraph.ops import views
 from opgraph.ops.composing import like, require_choice, widened
 from opgraph.ops.elementwise import where
 from opgraph.ops.indexing import gather
@@ -199,11 +200,15 @@ def resize(
             continue
         indices, weights, inside = x.builder.apply(taps, ())
         column = [taps.new_length, *[1] * (x.ndim - axis - 1)]
-        y = (
-            gather(y, indices[0], axis)
-            if how.mode == "nearest"
-            else _blend(y, indices, weights.reshape([taps.count, *column]), axis)
-        )
+        weights = weights.reshape([taps.count, *column])
+        if not isinstance(taps.count, int) or taps.count > _MOST_FUSED_TAPS:
+            y = (gather(y, indices, axis) * weights).sum(axis)
+        elif how.mode == "nearest":
+            (y,) = _neighbours(y, taps, indices, axis)
+        else:
+            neighbours = enumerate(_neighbours(y, taps, indices, axis))
+            terms = (neighbour * weights[tap] for tap, neighbour in neighbours)
+            y = functools.reduce(operator.add, terms)
         masks.append(inside.reshape(column))
     if is_cropped and masks:
         y = where(
@@ -240,9 +245,11 @@ def _scaled(length: Dim, scale: Fraction | int) -> Dim:
     return length * scale.numerator // scale.denominator
 
 
-def _blend(y: Value, indices: Value, weights: Value, axis: int) -> Value:
-    count = indices.shape[0]
-    if not isinstance(count, int) or count > _MOST_FUSED_TAPS:
-        return (gather(y, indices, axis) * weights).sum(axis)
-    terms = (gather(y, indices[tap], axis) * weights[tap] for tap in range(count))
-    return functools.reduce(operator.add, terms)
+def _neighbours(y: Value, taps: Taps, indices: Value, axis: int) -> list[Value]:
+    """What each tap reads. Evenly spaced entries are a view."""
+    if not taps.is_symbolic:
+        sources = taps.reference()[0]
+        steps = np.unique(np.diff(sources))
+        if len(steps) == 1 and (step := int(steps[0])) > 0:
+            return [views.slice(y, int(row[0]), int(row[-1]) + 1, step, axis) for row in sources]
+    return [gather(y, indices[tap], axis) for tap in range(*TensorDesc([taps.count]).static_shape)]

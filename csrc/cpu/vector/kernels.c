@@ -16,11 +16,13 @@ static const tile_entry functions[] = {
 };
 
 extern const tile_entry WITH_ISA(conversions)[], WITH_ISA(reductions)[],
-    WITH_ISA(curves)[], WITH_ISA(copies)[], WITH_ISA(booleans)[], WITH_ISA(scans)[];
+    WITH_ISA(curves)[], WITH_ISA(copies)[], WITH_ISA(booleans)[], WITH_ISA(scans)[],
+    WITH_ISA(rotations)[];
 sort_function WITH_ISA(sort_together);
 static const tile_entry *const tables[] = {functions, WITH_ISA(conversions),
                                            WITH_ISA(reductions), WITH_ISA(curves), WITH_ISA(copies),
-                                           WITH_ISA(booleans), WITH_ISA(scans), NULL};
+                                           WITH_ISA(booleans), WITH_ISA(scans),
+                                           WITH_ISA(rotations), NULL};
 
 extern const struct plain_products WITH_ISA(products);
 extern const struct attention_functions WITH_ISA(attention);

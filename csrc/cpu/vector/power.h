@@ -15,15 +15,20 @@ INLINE float64v wide_with_sign_of(float64v positive, float64v x) {
   return (float64v)((int64v)positive | ((int64v)x & INT64_MIN));
 }
 
-/* For widened float32 values, which are never denormal. */
-INLINE void log_wide(float64v *y, const float64v *x, int n) {
+/* The m of x = m * 2^exponent that lies between the roots of 1/2 and 2. x is not denormal. */
+INLINE float64v split_mantissa(float64v x, float64v *exponent) {
   const uint64v one = (uint64v)splat_wide(1);
+  const uint64v biased = ((uint64v)x + (one - (uint64v)splat_wide(M_SQRT1_2))) >> 52;
+  *exponent = (float64v)(biased | (uint64v)splat_wide(0x1p52)) - (0x1p52 + 1023);
+  return (float64v)((uint64v)x + one - (biased << 52));
+}
+
+/* For widened float32 values. */
+INLINE void log_wide(float64v *y, const float64v *x, int n) {
   float64v s[HALVES], whole[HALVES];
-  /* x = 2^e * m, with m between the roots of 1/2 and 2. */
   UNROLLED(u, n) {
-    const uint64v biased = ((uint64v)x[u] + (one - (uint64v)splat_wide(M_SQRT1_2))) >> 52;
-    const float64v m = (float64v)((uint64v)x[u] + one - (biased << 52));
-    const float64v e = (float64v)(biased | (uint64v)splat_wide(0x1p52)) - (0x1p52 + 1023);
+    float64v e;
+    const float64v m = split_mantissa(x[u], &e);
     s[u] = (m - 1) / (m + 1);
     whole[u] = SELECT(x[u] == 0, splat_wide(-INFINITY), SELECT(x[u] < INFINITY, e * M_LN2, x[u]));
     y[u] = splat_wide(2.0 / 13);
@@ -64,10 +69,23 @@ INLINE float32v finish_power(float32v y, float32v a, float32v b) {
 
 INLINE void power_float32(float32v *y, const float32v *x, int n) {
   const float32v *a = x, *b = x + UNROLL;
+  /* Cubes are common. They take one formula whatever their neighbours are. */
+  float32v cubes[UNROLL];
+  bits has_others = {0};
+  UNROLLED(u, n) {
+    const float64v low = widen_low(a[u]), high = widen_high(a[u]);
+    cubes[u] = narrow_halves(low * low * low, high * high * high);
+    has_others |= b[u] != 3.0f;
+  }
+  if (!any_lane(has_others)) {
+    UNROLLED(u, n) y[u] = cubes[u];
+    return;
+  }
   float64v bases[HALVES], wide[HALVES];
   UNROLLED(u, n) bases[u] = widen_low(magnitude(a[u])), bases[n + u] = widen_high(magnitude(a[u]));
   log_wide(wide, bases, 2 * n);
   UNROLLED(u, n) wide[u] *= widen_low(b[u]), wide[n + u] *= widen_high(b[u]);
   exp_wide(wide, 2 * n);
   UNROLLED(u, n) y[u] = finish_power(narrow_halves(wide[u], wide[n + u]), a[u], b[u]);
+  UNROLLED(u, n) y[u] = SELECT(b[u] == 3.0f, cubes[u], y[u]);
 }

@@ -31,7 +31,10 @@ INLINE tile_view dense_columns(tile_view from, int size, int64_t rows, int64_t c
       for (int lane = 0; lane < 16; lane++) parts[lane] = start;                               \
       for (; j + 16 <= columns; j += 16)                                                       \
         for (int lane = 0; lane < 16; lane++) parts[lane] = combine(parts[lane], x[j + lane]); \
-      for (int lane = 0; lane < 16; lane++) whole = combine(whole, parts[lane]);               \
+      for (int half = 8; half; half /= 2)                                                      \
+        for (int lane = 0; lane < half; lane++)                                                \
+          parts[lane] = combine(parts[lane], parts[lane + half]);                              \
+      whole = parts[0];                                                                        \
     }                                                                                          \
     for (; j < columns; j++) whole = combine(whole, x[j]);                                     \
     whole;                                                                                     \

@@ -62,7 +62,7 @@ enum { SHORTEST_ROW_ALONE = 8 };
     for (int64_t j = 0; j < columns; j += COLUMNS_A_PASS) {                                       \
       const int64_t count = smaller(COLUMNS_A_PASS, columns - j);                                 \
       const tile_view x = dense_columns(from_element(from, 0, j), sizeof(T), rows, count, stage); \
-      if (count == COLUMNS_A_PASS)                                                                \
+      if (sizeof(T) >= 4 && count == COLUMNS_A_PASS)                                              \
         for (int64_t i = 0; i < rows; i++)                                                        \
           UNROLLED(k, COLUMNS_A_PASS) totals[i] = combine(totals[i], (&ELEMENT(T, x, k, 0))[i]);  \
       else                                                                                        \

@@ -1,9 +1,7 @@
-/* The functions that run one element at a time: float64's, and those with no vector form. */
+/* Functions of one element at a time, for what has no vector form. */
 
 #define GELU_SCALE 0.7978845608028654 /* sqrt(2 / pi) */
 #define GELU_CUBIC 0.044715
-
-INLINE double logistic(double x) { return exp(x < 0 ? x : 0) / (1 + exp(-fabs(x))); }
 
 /* x * gate, but 0 and not NaN where the gate closes at -inf. */
 INLINE double gated(double x, double gate) { return gate == 0 ? -0.0 : x * gate; }

@@ -56,12 +56,13 @@ enum { SEARCHED_RUN = 512, SHORTEST_SEARCHED_ALONE = 24 };
       const T extreme = name##_##T##_of_run(x + j, smaller(SEARCHED_RUN, columns - j));            \
       if (last ? !beats(best, extreme) : beats(extreme, best)) best = extreme, start = j;          \
     }                                                                                              \
-    const int32 count = (int32)smaller(SEARCHED_RUN, columns - start), flip = -last;               \
-    int32 place = INT32_MAX;                                                                       \
+    const uint32 count = (uint32)smaller(SEARCHED_RUN, columns - start);                           \
+    const uint32 flip = last ? SEARCHED_RUN - 1 : 0;                                               \
+    uint32 place = UINT32_MAX;                                                                     \
     x += start;                                                                                    \
-    for (int32 j = 0; j < count; j++) {                                                            \
-      const int32 own = (x[j] == best) | (x[j] != x[j]) ? j ^ flip : INT32_MAX;                    \
-      place = LOWER(place, own);                                                                   \
+    for (uint32 j = 0; j < count; j++) {                                                           \
+      const uint32 misses = -(uint32)(x[j] != best) & -(uint32)(x[j] == x[j]);                     \
+      place = LOWER(place, (j ^ flip) | misses);                                                   \
     }                                                                                              \
     return start + (place ^ flip);                                                                 \
   }                                                                                                \

@@ -1,18 +1,6 @@
 /* Circular and hyperbolic float32 functions. They are computed in float64, which costs less than
- * guarding each formula against rounding, and leaves the results within 1 ULP. */
-
-/* x times a polynomial in `square`. tools/fit_polynomials.py prints the coefficients. */
-#define ODD_POLYNOMIAL(y, x, square, ...)                    \
-  odd_horner(y, x, square, n, (const double[]){__VA_ARGS__}, \
-             sizeof((const double[]){__VA_ARGS__}) / sizeof(double))
-
-INLINE void odd_horner(float64v *y, const float64v *x, const float64v *square, int n,
-                       const double *coefficients, int count) {
-  UNROLLED(u, n) y[u] = splat_wide(coefficients[0]);
-  UNROLLED(i, count - 1)
-    UNROLLED(u, n) y[u] = fma_float64(y[u], square[u], splat_wide(coefficients[i + 1]));
-  UNROLLED(u, n) y[u] *= x[u];
-}
+ * guarding each formula against rounding, and leaves the results within 1 ULP.
+ * tools/fit_polynomials.py prints the coefficients. */
 
 /* pi in two parts, the first so short that its product with a count of half turns is exact. */
 #define PI_HIGH 0x1.921fb54p+1
@@ -29,8 +17,9 @@ INLINE void shifted_sine(float64v *y, const float64v *x, int n, double phase) {
     r[u] = fma_float64(half_turns, splat_wide(-PI_LOW), r[u]);
     square[u] = r[u] * r[u];
   }
-  ODD_POLYNOMIAL(y, r, square, 2.60190306525e-06, -0.000198074187262, 0.00833302513895,
-                 -0.16666656684, 0.999999994686);
+  WIDE_POLYNOMIAL(y, square, 2.60190306525e-06, -0.000198074187262, 0.00833302513895,
+                  -0.16666656684, 0.999999994686);
+  UNROLLED(u, n) y[u] *= r[u];
   UNROLLED(u, n) y[u] = (float64v)((uint64v)y[u] ^ (uint64v)rounded[u] << 63);
 }
 
@@ -52,8 +41,9 @@ INLINE void folded_arcsine(float64v *y, const float64v *x, int n) {
     square[u] = SELECT(a > 0.5, 0.5 - 0.5 * a, a * a);
     root[u] = sqrt_float64(square[u]);
   }
-  ODD_POLYNOMIAL(y, root, square, 0.0426356393154, 0.0238581711348, 0.0455501849698,
-                 0.0749443476258, 0.166667901096, 0.999999995584);
+  WIDE_POLYNOMIAL(y, square, 0.0426356393154, 0.0238581711348, 0.0455501849698, 0.0749443476258,
+                  0.166667901096, 0.999999995584);
+  UNROLLED(u, n) y[u] *= root[u];
 }
 
 INLINE void asin_wide(float64v *y, const float64v *x, int n) {
@@ -78,9 +68,10 @@ INLINE void atan_wide(float64v *y, const float64v *x, int n) {
     t[u] = SELECT(a > 1, 1 / a, a);
     square[u] = t[u] * t[u];
   }
-  ODD_POLYNOMIAL(y, t, square, -0.00175392916716, 0.0107269396988, -0.0308045891263, 0.057552094157,
-                 -0.0837731500171, 0.109420305163, -0.142619330774, 0.199982660388, -0.333332836416,
-                 0.999999997631);
+  WIDE_POLYNOMIAL(y, square, -0.00175392916716, 0.0107269396988, -0.0308045891263, 0.057552094157,
+                  -0.0837731500171, 0.109420305163, -0.142619330774, 0.199982660388,
+                  -0.333332836416, 0.999999997631);
+  UNROLLED(u, n) y[u] *= t[u];
   UNROLLED(u, n)
     y[u] = wide_with_sign_of(SELECT(wide_magnitude(x[u]) > 1, M_PI_2 - y[u], y[u]), x[u]);
 }
