@@ -92,6 +92,14 @@ def test_a_tied_weight_is_stored_once_and_narrow(precision, size, isa):
     assert error(rows, table[ids]) < 1e-2 and error(scores, table[ids] @ table.T) < 2e-2
 
 
+@pytest.mark.parametrize("precision", og.PRECISIONS)
+@pytest.mark.parametrize("outputs", [2, 40])  # a small weight is folded into float32
+def test_a_dequantizing_linear_stays_exact(precision, outputs):
+    x, weight = ((noise(*shape) * 20).astype(np.int8) for shape in [(2, 3, 64), (outputs, 64)])
+    found = run(lambda x: ops.dequantizing_linear(x, weight, 1.0), x, precision=precision)
+    np.testing.assert_array_equal(found, x.astype(int) @ weight.T.astype(int))
+
+
 def test_each_block_of_int8_has_its_own_scale():
     sizes = np.repeat([1e-20, 0, 1, 1e20], 64)[:200, None]
     weight = (W.T * sizes).astype(np.float32)

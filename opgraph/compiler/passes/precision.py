@@ -98,7 +98,7 @@ class _Quantizer:
 
     def __call__(self, node: Node, builder: GraphBuilder) -> Sequence[str] | None:
         match node.operation:
-            case ops.Matmul():
+            case ops.Matmul() if not self._holds_int8(node):
                 left = builder.descs[node.inputs[0]].dtype
             case ops.GatherColumns() if len(node.inputs) == 2:
                 left = node.operation.left
@@ -119,6 +119,14 @@ class _Quantizer:
             else:
                 result = ops.GatherColumns()(first, *self.blocks[stored])
             return [result.astype(builder.descs[node.outputs[0]].dtype).name]
+
+    def _holds_int8(self, product: Node) -> bool:
+        """Whether the left operand is quantised already, as in `dequantizing_linear`."""
+        left = self.wiring.writers[product.outputs[0]].inputs[0]
+        writer = self.wiring.writers.get(left)
+        if writer is None or not isinstance(writer.operation, ops.Cast):
+            return False
+        return self.wiring.graph.descs[writer.inputs[0]].dtype == np.int8
 
 
 def _labelled(stored: Stored, reader: Node) -> LazyArray:
