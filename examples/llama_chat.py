@@ -97,7 +97,7 @@ def build_model(checkpoint: Checkpoint, group: og.Group | None = None) -> og.Mod
         seen |= {"causal": True, "position": start}
         # A new state is zeros, so a device need not clear what lies beyond the position.
         mixed = ops.attention(queries, keys, values, assume_finite=True, **seen)
-        return mixed[0].transpose(1, 0, 2)
+        return mixed.transpose(0, 2, 1, 3).reshape(query.shape)
 
     add_decoder(model, checkpoint, attend, group)
     return model

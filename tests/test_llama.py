@@ -34,6 +34,12 @@ def test_a_prompt_in_pieces_gives_the_logits_of_the_whole(folder, monkeypatch):
     np.testing.assert_allclose(found, tiny_llama.logits(folder, ids)[-1:], atol=1e-4)
 
 
+def test_each_layer_has_four_products_and_no_copy(folder):
+    steps = compiled(llama_chat, folder).plan(tokens=1, predictions=1, capacity=9).steps
+    assert sum("matmul" in step for step in steps) == 4 * tiny_llama.LAYERS + 1
+    assert "copy" not in steps
+
+
 def test_greedy_tokens(folder):
     found = llama_chat.generate(compiled(llama_chat, folder), PROMPTS[0], 20)
     assert list(found) == tiny_llama.greedy(folder, PROMPTS[0], 20)
