@@ -1,5 +1,7 @@
 """A graph execution engine: compose a model in Python, and run it on C backends."""
 
+from typing import TYPE_CHECKING
+
 from opgraph import ops
 from opgraph.compiler.pipeline import PASSES
 from opgraph.compiler.registers import RegisterUse, allocate_registers
@@ -20,21 +22,19 @@ from opgraph.errors import (
     UnsupportedError,
     VerificationError,
 )
-from opgraph.importers import load, open_weights
 from opgraph.ir.desc import TensorDesc
 from opgraph.ir.dims import SymbolicDim
 from opgraph.ir.graph import Graph, Node
 from opgraph.ir.layout import Layout
 from opgraph.ir.lazy import LazyArray
 from opgraph.ir.precision import PRECISIONS
+from opgraph.loading import on_first_use
 from opgraph.model import Model
-from opgraph.mpi import Group
 from opgraph.ops import GraphOperation, Operation, Value
 from opgraph.runtime import telemetry
 from opgraph.runtime.abi import dtype_code
 from opgraph.runtime.backend import Backend, KernelCall, Operand
 from opgraph.runtime.bound import BoundProgram
-from opgraph.runtime.context import Context, VariantPack
 from opgraph.runtime.memory import MemoryManager, MemoryStats
 from opgraph.runtime.native_operation import NativeOperation
 from opgraph.runtime.pending import PendingRun
@@ -43,7 +43,16 @@ from opgraph.runtime.plan import Plan
 from opgraph.runtime.program import Program
 from opgraph.runtime.tables import get_include
 from opgraph.runtime.tensor import Tensor
-from opgraph.runtime.vendor import Sdk, VendorBackend
+
+if TYPE_CHECKING:
+    from opgraph.importers import load, open_weights
+    from opgraph.mpi import Group
+    from opgraph.runtime.context import Context, VariantPack
+    from opgraph.runtime.vendor import Sdk, VendorBackend
+else:
+    __getattr__, __dir__ = on_first_use(
+        globals(), ".mpi", ".runtime.context", ".runtime.vendor", ".importers"
+    )
 
 __version__ = "0.1.0"
 

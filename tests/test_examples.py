@@ -47,8 +47,20 @@ def test_python_in_the_docs_runs(page, tmp_path):
 def test_importing_loads_nothing_slow(tmp_path):
     loaded = output_of("-c", "import opgraph, sys; print(*sys.modules)", folder=tmp_path).split()
     assert "opgraph.model" in loaded
-    slow = "networkx ml_dtypes onnx opgraph_cpu difflib fractions hashlib subprocess tempfile"
-    assert not set(slow.split()) & set(loaded)
+    slow = "networkx ml_dtypes onnx opgraph_cpu difflib fractions hashlib logging subprocess"
+    assert not {*slow.split(), "opgraph.importers", "opgraph.ops.communicating"} & set(loaded)
+
+
+def test_every_public_name_loads_and_is_listed(tmp_path):
+    script = """
+import opgraph
+for package in (opgraph, opgraph.ops):
+    assert set(dir(package)) >= set(package.__all__) and not hasattr(package, "Path")
+    exec(f"from {package.__name__} import *", {})
+print(opgraph.Context.__module__, opgraph.ops.resize.__module__)
+"""
+    modules = output_of("-c", script, folder=tmp_path).split()
+    assert modules == ["opgraph.runtime.context", "opgraph.ops.resampling"]
 
 
 def test_the_generated_docs_are_current():

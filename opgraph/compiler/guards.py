@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-
-import attrs
+from typing import NamedTuple
 
 from opgraph import ops
 from opgraph.ir.desc import TensorDesc, require_shape, widest_shape
@@ -14,8 +13,7 @@ from opgraph.ir.origin import Blame, Origin
 from opgraph.ops.identity import key_of
 
 
-@attrs.frozen
-class Guard:
+class Guard(NamedTuple):
     """One of the user's nodes, whose own shape rule is run again on the actual sizes."""
 
     operation: ops.Operation

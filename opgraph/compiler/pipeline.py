@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Collection, Iterable
 
+from opgraph import logs
 from opgraph.compiler.passes.attention import recognize_attention
 from opgraph.compiler.passes.batch_norm import fold_batch_norms
 from opgraph.compiler.passes.common import merge_common_nodes
@@ -53,9 +53,9 @@ PASSES = (*_PASSES, "pack")
 
 _TIDY = ("dead", "simplify", "fold", "common", "dead")
 
-# Their loggers must exist before `vmodule` can name them.
+# Their logs must exist before `vmodule` can name them.
 for _pass in (*_PASSES.values(), decompose, check_ranges_first, guard_indices, narrow_products):
-    logging.getLogger(_pass.__module__)
+    logs.Log(_pass.__module__)
 
 
 def skipped_passes(skip: Iterable[str], optimize: bool) -> frozenset[str]:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import logging
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 import attrs
 
-from opgraph import ops
+from opgraph import logs, ops
 from opgraph.ir.graph import Graph, Node
 from opgraph.ir.origin import Origin
 from opgraph.ir.text import printable
@@ -94,7 +93,7 @@ Match = tuple[Collection[Node], ops.Operation, Sequence[str]]
 
 def replace_matches(graph: Graph, matches: Callable[[Wiring, Node], Iterable[Match]]) -> Graph:
     """Collapse the first legal match that ends at each node. The last, and so longest, wins."""
-    wiring, log = Wiring(graph), logging.getLogger(matches.__module__)
+    wiring, log = Wiring(graph), logs.Log(matches.__module__)
     absorbed: set[Node] = set()
     nodes = []
     for node in reversed(graph.nodes):
@@ -105,7 +104,7 @@ def replace_matches(graph: Graph, matches: Callable[[Wiring, Node], Iterable[Mat
                 absorbed.update(members)
                 node = replacement
                 break
-            if log.isEnabledFor(logging.DEBUG):
+            if log.shows(logs.DEBUG):
                 obstacle = wiring.obstacle(members, operation, inputs)
                 log.debug("%s", printable(f"left a {operation.name} at {node}: {obstacle}"))
         nodes.append(node)

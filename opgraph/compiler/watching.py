@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import logging
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from opgraph import logs
 from opgraph.errors import ArgumentError
 from opgraph.folders import new_folder
 from opgraph.ir.graph import Graph, Node
 from opgraph.ir.text import printable, tally
 
-_log = logging.getLogger("opgraph.compiler.pipeline")
+_log = logs.Log("opgraph.compiler.pipeline")
 
 
 class Watcher:
@@ -38,7 +38,7 @@ class Watcher:
         title = printable(graph.name)
         _log.info("%s: %s took %d nodes to %d in %.2f ms", title, name, *counts, milliseconds)
         _log.debug("after %s:\n%s", name, result)
-        if (own_log := logging.getLogger(function.__module__)).isEnabledFor(logging.INFO):
+        if (own_log := logs.Log(function.__module__)).shows(logs.INFO):
             _log_changes(own_log, title, graph, result)
         self._dump(name, result)
         return result
@@ -59,11 +59,11 @@ class Watcher:
         self._dumps += 1
 
 
-def _log_changes(log: logging.Logger, title: str, before: Graph, after: Graph) -> None:
+def _log_changes(log: logs.Log, title: str, before: Graph, after: Graph) -> None:
     changes = {"removed": _only_in(before, after), "added": _only_in(after, before)}
     parts = [f"{verb} {_kinds(nodes)}" for verb, nodes in changes.items() if nodes]
     log.info("%s: %s", title, "; ".join(parts) or "changed nothing")
-    if log.isEnabledFor(logging.DEBUG):
+    if log.shows(logs.DEBUG):
         for verb, nodes in changes.items():
             for node in nodes:
                 log.debug("%s", printable(f"{verb} {node.operation} for {node}"))

@@ -1,5 +1,8 @@
 """The operations. Functions add a node to a model; classes go into a Node or run on a Context."""
 
+from typing import TYPE_CHECKING
+
+from opgraph.loading import on_first_use
 from opgraph.ops import builder as builder
 from opgraph.ops import caching as caching
 from opgraph.ops import indexing as indexing
@@ -30,23 +33,6 @@ from opgraph.ops.activations import (
 from opgraph.ops.attending import attention, paged_attention
 from opgraph.ops.attention_operation import Attention
 from opgraph.ops.caching import ReshapeAndCache, WriteCache, reshape_and_cache, write_cache
-from opgraph.ops.communicating import (
-    AllGather,
-    AllReduce,
-    AllToAll,
-    BroadcastFrom,
-    Receive,
-    ReduceScatter,
-    Send,
-    all_gather,
-    all_reduce,
-    all_to_all,
-    broadcast,
-    receive,
-    reduce_scatter,
-    send,
-)
-from opgraph.ops.contraction import einsum
 from opgraph.ops.convolution import Conv, conv, conv_transpose
 from opgraph.ops.drawing import Draw, multinomial, sample
 from opgraph.ops.elementwise import (
@@ -219,18 +205,7 @@ from opgraph.ops.ordering import (
     sort,
     top_k,
 )
-from opgraph.ops.parallel import column_parallel_linear, row_parallel_linear, shard
-from opgraph.ops.pooling import Pool, avg_pool, lp_pool, max_pool
-from opgraph.ops.quantization import (
-    dequantize,
-    dequantizing_linear,
-    dynamic_quantize,
-    matmul_integer,
-    quantize,
-)
 from opgraph.ops.reductions import Max, Mean, Min, Prod, Reduction, Sum, max, mean, min, prod, sum
-from opgraph.ops.resampling import Sampling, resize
-from opgraph.ops.rotation import Rotary, rotary, rotary_frequencies, rotary_tables
 from opgraph.ops.serving import (
     copy_blocks,
     pack_tokens,
@@ -285,6 +260,47 @@ from opgraph.ops.views import (
     transpose,
 )
 from opgraph.ops.windows import Windows
+
+if TYPE_CHECKING:
+    from opgraph.ops.communicating import (
+        AllGather,
+        AllReduce,
+        AllToAll,
+        BroadcastFrom,
+        Receive,
+        ReduceScatter,
+        Send,
+        all_gather,
+        all_reduce,
+        all_to_all,
+        broadcast,
+        receive,
+        reduce_scatter,
+        send,
+    )
+    from opgraph.ops.contraction import einsum
+    from opgraph.ops.parallel import column_parallel_linear, row_parallel_linear, shard
+    from opgraph.ops.pooling import Pool, avg_pool, lp_pool, max_pool
+    from opgraph.ops.quantization import (
+        dequantize,
+        dequantizing_linear,
+        dynamic_quantize,
+        matmul_integer,
+        quantize,
+    )
+    from opgraph.ops.resampling import Sampling, resize
+    from opgraph.ops.rotation import Rotary, rotary, rotary_frequencies, rotary_tables
+else:
+    __getattr__, __dir__ = on_first_use(
+        globals(),
+        ".contraction",
+        ".quantization",
+        ".rotation",
+        ".pooling",
+        ".resampling",
+        ".communicating",
+        ".parallel",
+    )
 
 __all__ = [
     "Abs",

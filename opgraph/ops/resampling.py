@@ -6,7 +6,8 @@ import functools
 import math
 import operator
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from fractions import Fraction
+from typing import Any
 
 import attrs
 import numpy as np
@@ -25,9 +26,6 @@ from opgraph.ops.maths import round
 from opgraph.ops.shaping import repeated
 from opgraph.ops.sizes import PlanConstant
 from opgraph.ops.value import Value
-
-if TYPE_CHECKING:
-    from fractions import Fraction
 
 _ROUNDINGS: dict[str, Any] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
@@ -126,7 +124,7 @@ class Taps(PlanConstant):
         length, new_length, count = TensorDesc(
             (self.length, self.new_length, self.count)
         ).static_shape
-        scale = self.scale or _fraction(new_length or 1, length or 1)
+        scale = self.scale or Fraction(new_length or 1, length or 1)
         centers = self._centers(np.arange(new_length, dtype=float), length, scale)
         if sampling.mode == "nearest":
             indices, weights = (
@@ -231,14 +229,8 @@ def _as_ratio(scale: float) -> Fraction:
     """The simple fraction that a float32 scale stands for: 10 * 0.7 must give 7, not 6."""
     if not 0 < scale < 2**31:
         raise ArgumentError(f"expected a positive scale, found {scale}")
-    candidates = (_fraction(float(scale)).limit_denominator(2**bits) for bits in range(200))
+    candidates = (Fraction(float(scale)).limit_denominator(2**bits) for bits in range(200))
     return next(ratio for ratio in candidates if np.float32(float(ratio)) == np.float32(scale))
-
-
-def _fraction(*parts: Any) -> Fraction:
-    from fractions import Fraction  # slow to import, so only on first use
-
-    return Fraction(*parts)
 
 
 def _scaled(length: Dim, scale: Fraction | int) -> Dim:

@@ -11,7 +11,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import attrs
 
@@ -57,8 +57,7 @@ class _Segment:
     free: FreeList = attrs.field(factory=FreeList)
 
 
-@attrs.frozen
-class _Block:
+class _Block(NamedTuple):
     segment: _Segment
     address: int
     size: int

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import copy
-import logging
 import threading
 from typing import Any
 
+from opgraph import logs
 from opgraph.errors import OpGraphError
 from opgraph.runtime import abi, in_flight
 from opgraph.runtime.call import Call
 from opgraph.runtime.execution import Execution
 from opgraph.runtime.runner import Runner
 
-_log = logging.getLogger(__name__)
+_log = logs.Log(__name__)
 
 
 class PendingRun:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-import logging
 from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import starmap
 from operator import itemgetter
 from typing import Any
 
+from opgraph import logs
 from opgraph.errors import ArgumentError, OutOfMemoryError
 from opgraph.ir import dims
 from opgraph.ir.desc import TensorDesc
@@ -36,7 +36,7 @@ from opgraph.runtime.tensor import Tensor, zero_tensor
 
 Arrays = Mapping[str, Any]
 
-_log = logging.getLogger(__name__)
+_log = logs.Log(__name__)
 _og_run, _MISMATCH = lib.og_run, lib.OG_MISMATCH
 _queued_runs = in_flight.runs
 _DEFAULTS = Settings()

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Any
-
-import attrs
+from typing import Any, NamedTuple
 
 from opgraph.errors import BackendError
 from opgraph.runtime._native import ffi, lib
 from opgraph.runtime.abi import text
 
 
-@attrs.frozen
-class TableKind:
+class TableKind(NamedTuple):
     """A slot that is in none of the optional groups is required."""
 
     struct: str

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
+from opgraph import logs
 from opgraph.errors import ArgumentError
 
-_LEVELS = (logging.WARNING, logging.INFO, logging.DEBUG)
+_LEVELS = (logs.WARNING, logs.INFO, logs.DEBUG)
 
 
 def set_log_levels(levels: Sequence[tuple[str, int]]) -> None:
     """Each pattern is the end of a logger's name. Levels stay for the rest of the process."""
     if not levels:
         return
+    import logging  # slow to import, so only on first use
+
+    for name in logs.names.copy():
+        logging.getLogger(name)
     loggers = [
         logger
         for name, logger in logging.root.manager.loggerDict.copy().items()

@@ -7,15 +7,15 @@ from collections import Counter
 import attrs
 
 from opgraph.ir.graph import Graph, Node
-from opgraph.mpi import Group
 from opgraph.ops.builder import GraphBuilder
-from opgraph.ops.communicating import TOKEN, Exchange, InTurn
 
 
 def chain_exchanges(graph: Graph) -> Graph:
-    if not any(isinstance(node.operation, Exchange) for node in graph.nodes):
+    if not any(node.operation.has_effects for node in graph.nodes):
         return graph
-    builder, turns = GraphBuilder.continuing(graph), Counter[Group]()
+    from opgraph.ops.communicating import TOKEN, Exchange, InTurn  # most programs have none
+
+    builder, turns = GraphBuilder.continuing(graph), Counter[object]()
     token = builder.constant(True).name
     for node in graph.nodes:
         if isinstance(exchange := node.operation, Exchange):
