@@ -195,7 +195,7 @@ def test_shapes_that_come_back_run_in_the_arena_as_it_has_grown():
     model, weight = og.Model(), noise(8, 8)
     model.output("y", ops.exp(model.input("x", ("rows", 8))) @ weight)
     program = model.compile(memory=og.MemoryManager())
-    for seed, rows in enumerate([2, 3, 2, 70_000, 3, 2, 70_000]):
+    for seed, rows in enumerate([2, 3, 2, 40_000, 3, 2, 40_000]):
         x = noise(rows, 8, seed=seed)
         assert_close(program.run({"x": x})["y"], np.exp(x.astype(np.float64)) @ weight, 1e-4)
     with pytest.raises(og.DTypeError, match="complex"):

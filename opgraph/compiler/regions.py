@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection
-
-import attrs
+from typing import NamedTuple
 
 from opgraph import ops
 from opgraph.compiler.rewrite import Wiring
 from opgraph.ir.graph import Graph, Node
 
 
-@attrs.frozen(eq=False)
-class Region:
+class Region(NamedTuple):
     """`inputs` leaves out the constants, which the region takes with it."""
 
     nodes: tuple[Node, ...]

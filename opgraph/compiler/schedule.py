@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import attrs
 
@@ -37,8 +38,7 @@ class Step:
         return self.inputs + self.outputs
 
 
-@attrs.frozen(eq=False)
-class Schedule:
+class Schedule(NamedTuple):
     """`external` lists the caller's buffers: inputs, outputs, then states."""
 
     steps: tuple[Step, ...]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -16,8 +16,7 @@ from opgraph.ops.sliding import WindowProduct
 from opgraph.ops.value import Value
 
 
-@attrs.frozen
-class Instruction:
+class Instruction(NamedTuple):
     """An element-wise operation or a row-wise reduction, on values given by their numbers."""
 
     operation: Operation

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import ctypes
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
-import attrs
 import numpy as np
 
 from opgraph.errors import ArgumentError
@@ -45,8 +44,7 @@ class _DLTensor(ctypes.Structure):
     )
 
 
-@attrs.frozen
-class Borrowed:
+class Borrowed(NamedTuple):
     """Another library's tensor. Its capsule gives the memory back when it is dropped."""
 
     desc: TensorDesc

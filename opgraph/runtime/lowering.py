@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -40,8 +40,7 @@ class KernelChoice:
     library: Any
 
 
-@attrs.frozen(eq=False)
-class Launch:
+class Launch(NamedTuple):
     """A step and its operands, in the kernel's order. Without a choice it runs on the host."""
 
     step: Step
