@@ -105,7 +105,7 @@ class Taps(PlanConstant):
         """How often each input follows itself, if that is all that happens."""
         sampling, count = self.sampling, self.scale
         if count is None and isinstance(self.length, int) and isinstance(self.new_length, int):
-            count = _fraction(self.new_length, self.length or 1)
+            count = Fraction(self.new_length, self.length or 1)
         if not count or count.denominator != 1 or self.new_length != self.length * int(count):
             return None
         rule = sampling.coordinates, sampling.nearest_mode
