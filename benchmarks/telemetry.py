@@ -82,8 +82,8 @@ def main() -> None:
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("--against", type=Path, help="a checkout built in place, to time it off")
     parser.add_argument("--threads", type=int)
-    parser.add_argument("--rounds", type=int, default=24)
-    parser.add_argument("--seconds", type=float, default=0.4, help="of one round, switched on")
+    parser.add_argument("--rounds", type=int, default=70)
+    parser.add_argument("--seconds", type=float, default=0.1, help="of one round, switched on")
     parser.add_argument("--processes", type=int, default=6, help="of each checkout")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
