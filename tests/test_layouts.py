@@ -75,6 +75,16 @@ def test_resizing_by_whole_numbers_is_one_copy(sampling):
     assert len(steps(enlarge, x)) == 1
 
 
+def test_long_copies_at_each_distance_within_a_page():
+    model = og.Model()
+    model.output("y", model.input("x", [5000], "uint8"))
+    program, memory = model.compile(), whole(16384, dtype="uint8")
+    for start in range(8192, 8192 + 70, 3):
+        x, y = memory[:5000], memory[start : start + 5000]
+        program.run({"x": x}, out={"y": y})
+        assert_same(y, x)
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "float64", "int64"])
 def test_reductions_over_each_set_of_axes(dtype, isa):
     x = with_specials(whole(23, 61, 35, dtype=dtype, limit=9))
@@ -100,6 +110,26 @@ def test_any_and_all_find_one_element_anywhere(isa):
     found = run(lambda x, y: [ops.any(x, 1), ops.all(y, 1), x | y[0]], x, ~x, isa=isa)
     for result, expected in zip(found, [x.any(1), (~x).all(1), x | ~x[0]], strict=True):
         assert_same(result, expected)
+
+
+def test_a_program_of_choices_stays_in_float16(isa):
+    def choose(library):
+        return lambda x, y: [library.where((abs(x) < 7) ^ (-x >= y[0]), -y, x.T) == y, x != x]
+
+    x, y = (
+        with_specials(whole(61, 61, size, dtype="float16", limit=9))[..., 9] for size in (35, 36)
+    )
+    assert_like_numpy(choose(ops), choose(np), x, y, isa=isa)
+
+
+def test_the_extreme_of_a_large_tensor_is_found_by_rows():
+    x = whole(3, 200, 130, dtype="float16")
+    x[1, 7, 129], x[2, 0, 0] = 500, -500
+
+    def extremes(x):
+        return [x.max(), x.min(keepdims=True)]
+
+    assert_like_numpy(extremes, extremes, x)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "float64", "int64"])

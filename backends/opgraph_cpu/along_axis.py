@@ -41,6 +41,11 @@ def expand(operation: ops.Operation, x: ops.Value) -> ops.Value | None:
 
 def lower(operation: ops.Operation, x: og.TensorDesc) -> og.KernelCall:
     inner, axis = _unwrapped(operation), getattr(operation, "axis", -1) % x.rank - x.rank
+    if isinstance(inner, ops.Argsort) and inner.count == 1 and x.dtype.name in _SEARCHED:
+        if inner.descending:
+            inner = ops.Argmax()
+        elif x.dtype.kind != "f":  # argmin would find NaN, which sorts last
+            inner = ops.Argmin()
     if isinstance(inner, ops.Argsort | ops.Sort):
         return og.KernelCall(inner.name, {"axis": axis, "descending": bool(inner.descending)})
     is_search = isinstance(inner, ops.ArgExtreme)

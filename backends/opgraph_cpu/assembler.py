@@ -27,6 +27,14 @@ _BYTES, _STRAIGHT_FROM_BYTES = ("boolean", "int8", "uint8"), ("float32", "int64"
 _LOGIC = {ops.BitwiseAnd, ops.BitwiseOr, ops.BitwiseXor, ops.BitwiseNot}
 _COMPARISONS = {ops.Equal, ops.NotEqual, ops.Less, ops.LessEqual}
 _MIRRORED: dict[type, str] = {ops.Greater: "less", ops.GreaterEqual: "less_equal"}
+_ORDERINGS = {*_COMPARISONS, *_MIRRORED}
+# What vector/stored.c can do without widening, by the type of the last argument.
+_STORED = {
+    "boolean": _LOGIC,
+    "float16": {*_ORDERINGS, ops.Abs, ops.Negative, ops.Where},
+    "float32": _ORDERINGS,
+    "int64": _ORDERINGS,
+}
 # These give one of their arguments' values, so their results need no rounding.
 _EXACT = {ops.Maximum, ops.Minimum, ops.Relu, ops.Clip, ops.Where, ops.Sign}
 _EXACT |= {ops.BitwiseAnd, ops.BitwiseOr, ops.BitwiseXor}
@@ -76,6 +84,10 @@ class Assembler:
             for desc, is_narrow in zip(descs, narrow, strict=True)
         ]
         self._code: list[Line] = []
+        self._stays_stored = all(
+            type(step.operation) in _STORED.get(self._values[step.arguments[-1]].type, ())
+            for step in program.instructions
+        )
 
     def given(self, number: int, register: int, unrounded_as: str | None = None) -> None:
         """Say where a value is at the start: in its own dtype, or yet to be rounded to it."""
@@ -112,9 +124,15 @@ class Assembler:
             return
         if kind is ops.Cast and source.type in _BYTES and result.type in _STRAIGHT_FROM_BYTES:
             compute = result.type
-        if kind in _LOGIC and all(value.registers.keys() == {"boolean"} for value in arguments):
-            bytes_read = [value.registers["boolean"] for value in arguments]
-            result.registers["boolean"] = self._emit(f"{name}.boolean", bytes_read, result)
+        is_logic = kind in _LOGIC and all(
+            each.registers.keys() == {"boolean"} for each in arguments
+        )
+        if is_logic or self._stays_stored:
+            registers = [self._as_type(each, each.type) for each in arguments]
+            if kind in _MIRRORED:
+                name, registers = _MIRRORED[kind], registers[::-1]
+            function = f"stored_{name}.{source.type}"
+            result.registers[result.type] = self._emit(function, registers, result)
             return
         if kind is ops.Cast:
             self._define(result, self._as_type(source, compute), compute)

@@ -6,12 +6,14 @@ import math
 
 from opgraph import ops
 
-_SHORTEST_ROW = 16
+_SHORTEST_ROW, _SHORTEST_SHARED_ROW, _FEWEST_SHARED = 16, 128, 2**16
 
 
 def expand(operation: ops.Reduction, x: ops.Value) -> ops.Value | None:
     axes = operation.reduced_axes(x.ndim)
     kept = [axis for axis in range(x.ndim) if axis not in axes]
+    if axes and not kept and isinstance(operation, ops.Max | ops.Min):
+        return _extreme_of_all(operation, x)
     if not axes or not kept or kept[-1] < axes[0]:
         return None
     kind, is_float = type(operation), "float" in x.dtype.name
@@ -35,3 +37,14 @@ def expand(operation: ops.Reduction, x: ops.Value) -> ops.Value | None:
     if kind is ops.Mean:
         result = result / math.prod(x.shape[axis] for axis in axes)
     return result.astype(x.dtype).reshape(operation.output_descs(x.desc)[0].shape)
+
+
+def _extreme_of_all(operation: ops.Reduction, x: ops.Value) -> ops.Value | None:
+    """By rows first, which threads can share."""
+    size, row = x.desc.size, x.shape[-1]
+    if not isinstance(size, int) or not isinstance(row, int):
+        return None
+    if size < _FEWEST_SHARED or not _SHORTEST_SHARED_ROW <= row < size:
+        return None
+    result: ops.Value = operation(type(operation)(-1, keepdims=True)(x))
+    return result

@@ -53,11 +53,15 @@ def _is_square(line: Line) -> bool:
     return line.function == "multiply.float32" and len(set(line.arguments)) == 1
 
 
+def _may_overwrite(line: Line) -> bool:
+    """A result may take an argument's place, unless their elements can differ in size."""
+    return "_to_" not in line.function and not line.function.startswith("stored_")
+
+
 def encode(code: Sequence[Line], outputs: Mapping[int, int], first_scratch: int) -> list[int]:
     """The "code" attribute. Few scratch registers keep a tile's work in L1."""
-    # A result may overwrite an argument, unless a conversion changes the elements' size.
     uses = [
-        og.RegisterUse(line.result, line.arguments, "_to_" not in line.function, line.one_column)
+        og.RegisterUse(line.result, line.arguments, _may_overwrite(line), line.one_column)
         for line in code
     ]
     places = og.allocate_registers(uses, outputs, first_scratch)

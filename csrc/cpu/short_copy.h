@@ -25,10 +25,23 @@ enum { LONGEST_SHORT_COPY = 128 };
     statement;                      \
   }
 
+/* memcpy turns to a string instruction for more than this. On Zen 3 that is ten times slower when
+ * the destination lies just after the source, counted within a page. */
+enum { LONGEST_VECTOR_COPY = 2048, PAGE_BYTES = 4096 };
+
+static inline void copy_long(char *to, const char *from, int64_t bytes) {
+  const bool is_close = ((uintptr_t)to - (uintptr_t)from - 1) % PAGE_BYTES < CACHE_LINE - 1;
+  /* The compiler would use that instruction itself for a size that it knows. */
+  const volatile int64_t most = is_close ? LONGEST_VECTOR_COPY : bytes;
+  for (int64_t done = 0; done < bytes; done += most)
+    memcpy(to + done, from + done, (size_t)smaller(bytes - done, most));
+}
+
 /* Two moves of a constant size, which may overlap, cover any row of up to twice that size. */
 static inline __attribute__((always_inline)) void copy_in_pieces(char *to, const char *from,
                                                                  int64_t bytes, int piece) {
-  memcpy(to, from, (size_t)(piece ? piece : bytes));
+  if (piece) memcpy(to, from, (size_t)piece);
+  else copy_long(to, from, bytes);
   if (piece && bytes > piece) memcpy(to + bytes - piece, from + bytes - piece, (size_t)piece);
 }
 

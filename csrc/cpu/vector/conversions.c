@@ -52,22 +52,23 @@ enum { CHECKED_RUN = 64 };
 #define FROM_INT64(to, from, count) THROUGH_INT32(to, from, count, INTEGER_MISFIT)
 #define TO_INT64(to, from, count) THROUGH_INT32(to, from, count, FLOAT_MISFIT)
 
-#define DEFINE_CONVERSION(From, To, head, expression)                                              \
-  static void From##_to_##To##_tile(int64_t rows, int64_t columns,                                 \
-                                    const tile_view *const *views) {                               \
-    const tile_view to = *views[0], from = *views[1];                                              \
-    if (columns > 1 && (to.column != sizeof(To) || from.column != sizeof(From))) {                 \
-      run_staged(From##_to_##To##_tile, 1, sizeof(To), sizeof(From), false, rows, columns, views); \
-      return;                                                                                      \
-    }                                                                                              \
-    for (int64_t i = 0; i < rows; i++) {                                                           \
-      To *restrict out = &ELEMENT(To, to, i, 0);                                                   \
-      const From *restrict in = &ELEMENT(From, from, i, 0);                                        \
-      _Pragma("GCC ivdep") for (int64_t j = head(out, in, columns); j < columns; j++) {            \
-        const From a = in[j];                                                                      \
-        out[j] = (To)(expression);                                                                 \
-      }                                                                                            \
-    }                                                                                              \
+#define DEFINE_CONVERSION(From, To, head, expression)                                            \
+  static void From##_to_##To##_tile(int64_t rows, int64_t columns,                               \
+                                    const tile_view *const *views) {                             \
+    const tile_view to = *views[0], from = *views[1];                                            \
+    if (columns > 1 && (to.column != sizeof(To) || from.column != sizeof(From))) {               \
+      run_staged(From##_to_##To##_tile, 1, (const int[]){sizeof(To), sizeof(From)}, false, rows, \
+                 columns, views);                                                                \
+      return;                                                                                    \
+    }                                                                                            \
+    for (int64_t i = 0; i < rows; i++) {                                                         \
+      To *restrict out = &ELEMENT(To, to, i, 0);                                                 \
+      const From *restrict in = &ELEMENT(From, from, i, 0);                                      \
+      _Pragma("GCC ivdep") for (int64_t j = head(out, in, columns); j < columns; j++) {          \
+        const From a = in[j];                                                                    \
+        out[j] = (To)(expression);                                                               \
+      }                                                                                          \
+    }                                                                                            \
   }
 
 #define CONVERSION_ENTRY(From, To, head, expression) \

@@ -4,7 +4,7 @@
 #include "../short_copy.h"
 #include "copies.h"
 
-enum { SHORTEST_LIBRARY_COPY = 2048, MOST_INTERLEAVED = 4, STAGED_ELEMENTS = 512 };
+enum { SHORTEST_LIBRARY_COPY = 2048, MOST_INTERLEAVED = 4, STAGED_ELEMENTS = 1024 };
 
 static void copy_dense_rows(int64_t rows, int64_t bytes, tile_view to, tile_view from) {
   if (bytes <= LONGEST_SHORT_COPY || bytes >= SHORTEST_LIBRARY_COPY) {
@@ -114,11 +114,14 @@ void copy_tile(int size, int64_t rows, int64_t columns, tile_view to, tile_view 
   else copy_uint8(rows, columns, to, from);
 }
 
-void run_staged(tile_function function, int arity, int result_size, int argument_size,
-                bool may_repeat, int64_t rows, int64_t columns, const tile_view *const *views) {
+void run_staged(tile_function function, int arity, const int *sizes, bool may_repeat, int64_t rows,
+                int64_t columns, const tile_view *const *views) {
   _Alignas(CACHE_LINE) int64 stages[1 + MAX_ARITY][STAGED_ELEMENTS];
   /* A transposed operand is read fastest in blocks of many rows. */
-  const int64_t width = smaller(columns, STAGED_ELEMENTS / smaller(larger(rows, 1), 16));
+  bool has_turned = false;
+  for (int k = 0; k <= arity; k++) has_turned |= views[k]->row == sizes[k] && views[k]->column != 0;
+  const int64_t width =
+      smaller(columns, STAGED_ELEMENTS / (has_turned ? smaller(larger(rows, 1), 16) : 1));
   for (int64_t i = 0, height = STAGED_ELEMENTS / larger(width, 1); i < rows; i += height)
     for (int64_t j = 0; j < columns; j += width) {
       const int64_t high = smaller(height, rows - i), wide = smaller(width, columns - j);
@@ -126,18 +129,20 @@ void run_staged(tile_function function, int arity, int result_size, int argument
       const tile_view *given[1 + MAX_ARITY];
       bool gapless = true;
       for (int k = 0; k <= arity; k++) {
-        const int size = k ? argument_size : result_size;
+        const int size = sizes[k];
         const tile_view own = dense[k] = from_element(*views[k], i, j);
         given[k] = &dense[k];
         if (own.column != size && !(k && may_repeat && own.column == 0)) {
           dense[k] = (tile_view){(char *)stages[k], wide * size, size};
-          if (k) copy_tile(size, high, wide, dense[k], own);
+          /* The first block is the largest, so one repeated element stays staged for the others. */
+          const bool is_staged = (i || j) && own.row == 0 && own.column == 0;
+          if (k && !is_staged) copy_tile(size, high, wide, dense[k], own);
         }
         gapless &= dense[k].row == dense[k].column * wide;
       }
       function(gapless ? 1 : high, gapless ? high * wide : wide, given);
-      if (views[0]->column != result_size)
-        copy_tile(result_size, high, wide, from_element(*views[0], i, j), dense[0]);
+      if (views[0]->column != sizes[0])
+        copy_tile(sizes[0], high, wide, from_element(*views[0], i, j), dense[0]);
     }
 }
 

@@ -45,7 +45,8 @@ INLINE void map_tile(tile_function self, bundle_function function, int arity, in
     regular &= views[k].column == size || views[k].column == 0;
   }
   if (!regular && columns > 1) {
-    run_staged(self, arity, size, size, true, rows, columns, given);
+    run_staged(self, arity, (const int[]){size, size, size, size, size}, true, rows, columns,
+               given);
     return;
   }
   const int64_t groups = columns / (UNROLL * lanes);

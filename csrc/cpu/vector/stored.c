@@ -1,0 +1,64 @@
+/* Functions that work on elements as they lie in memory, and so save the passes that widen their
+ * arguments and narrow their results. Any byte but 0 counts as true. */
+#include "simd.h"
+
+#include "copies.h"
+
+/* The first argument, `a`, is a First; `b` and `c` are of type T. */
+#define DEFINE_STORED(name, T, Result, First, arity, expression)                                \
+  static void name##_##T##_tile(int64_t rows, int64_t columns, const tile_view *const *views) { \
+    const tile_view to = *views[0], first = *views[1], second = *views[arity > 1 ? 2 : 1],      \
+                    last = *views[arity];                                                       \
+    const bool is_dense = to.column == sizeof(Result) && first.column == sizeof(First) &&       \
+                          second.column == sizeof(T) && last.column == sizeof(T);               \
+    if (columns > 1 && !is_dense) {                                                             \
+      const int sizes[] = {sizeof(Result), sizeof(First), sizeof(T), sizeof(T)};                \
+      run_staged(name##_##T##_tile, arity, sizes, false, rows, columns, views);                 \
+      return;                                                                                   \
+    }                                                                                           \
+    for (int64_t i = 0; i < rows; i++)                                                          \
+      _Pragma("GCC ivdep") for (int64_t j = 0; j < columns; j++) {                              \
+        const First a = (&ELEMENT(First, first, i, 0))[j];                                      \
+        __attribute__((unused)) const T b = (&ELEMENT(T, second, i, 0))[j],                     \
+                                        c = (&ELEMENT(T, last, i, 0))[j];                       \
+        (&ELEMENT(Result, to, i, 0))[j] = (Result)(expression);                                 \
+      }                                                                                         \
+  }
+
+#define STORED_ENTRY(name, T, Result, First, arity, expression) \
+  {"stored_" #name "." #T, name##_##T##_tile, arity, sizeof(Result), 1, false},
+
+INLINE int16 size_of_half(float16 x) { return (int16)(x & 0x7fff); }
+
+/* An integer that compares as the float16 does, unless that is NaN. */
+INLINE int16 rank_of_half(float16 x) {
+  const int16 sign = (int16)x >> 15;
+  return (int16)((size_of_half(x) ^ sign) - sign);
+}
+
+#define AS_HALVES(a, relation, b)                                             \
+  ((rank_of_half(a) relation rank_of_half(b)) & (size_of_half(a) <= 0x7c00) & \
+   (size_of_half(b) <= 0x7c00))
+#define AS_THEY_ARE(a, relation, b) (a relation b)
+
+#define COMPARING(X, T, compare)                     \
+  X(equal, T, boolean, T, 2, compare(a, ==, b))      \
+  X(not_equal, T, boolean, T, 2, !compare(a, ==, b)) \
+  X(less, T, boolean, T, 2, compare(a, <, b))        \
+  X(less_equal, T, boolean, T, 2, compare(a, <=, b))
+
+#define STORED_FUNCTIONS(X)                                         \
+  X(bitwise_and, boolean, boolean, boolean, 2, (a != 0) & (b != 0)) \
+  X(bitwise_or, boolean, boolean, boolean, 2, (a | b) != 0)         \
+  X(bitwise_xor, boolean, boolean, boolean, 2, !a ^ !b)             \
+  X(bitwise_not, boolean, boolean, boolean, 1, !a)                  \
+  X(abs, float16, float16, float16, 1, size_of_half(a))             \
+  X(negative, float16, float16, float16, 1, a ^ 0x8000)             \
+  X(where, float16, float16, boolean, 3, a ? b : c)                 \
+  COMPARING(X, float16, AS_HALVES)                                  \
+  COMPARING(X, float32, AS_THEY_ARE)                                \
+  COMPARING(X, int64, AS_THEY_ARE)
+
+STORED_FUNCTIONS(DEFINE_STORED)
+
+const tile_entry WITH_ISA(stored)[] = {STORED_FUNCTIONS(STORED_ENTRY){0}};
