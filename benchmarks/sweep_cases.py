@@ -184,6 +184,11 @@ def _reductions(d: Draw) -> Iterator[Case]:
     flat = [d(a * b * c, between=(-1, 1))]
     yield Case("argmax/all", NUMBERS, flat, ops.argmax, Onnx("ArgMax", keepdims=0), np.argmax)
     yield Case("cumsum/all", ("float32", "int64"), flat, ops.cumsum, Onnx("CumSum", 0), np.cumsum)
+    yield Case("sort/all", NUMBERS, [d(a * b * c)], ops.sort, None, np.sort)
+    stable = partial(np.argsort, kind="stable")
+    yield Case("argsort/all", NUMBERS, [d(a * b * c // 4)], ops.argsort, None, stable)
+    words, node = [d(4, a * b * c // 4)], Onnx("TopK", [b // 2], outputs=2)
+    yield Case("top_k/long rows", NUMBERS, words, partial(ops.top_k, k=b // 2), node)
     for variant, k, axis in [("1", 1, 2), ("5", 5, 2), ("half", c // 2, 2), ("first", 2, 0)]:
         node = Onnx("TopK", [k], axis=axis, outputs=2)
         yield Case(f"top_k/{variant}", NUMBERS, [d()], partial(ops.top_k, k=k, axis=axis), node)
