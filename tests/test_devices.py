@@ -17,6 +17,9 @@ from opgraph.runtime.execution import Execution
 from opgraph.runtime.tensor import DeviceTensor
 from support import assert_close, assert_same, build, f32, noise
 
+# The copies of the fault word in a run that has no indices.
+FAULT_WORDS = {"ascend": 1, "mlu": 1, "musa": 0}
+
 
 def layer_model(weight):
     model = og.Model()
@@ -72,7 +75,10 @@ def test_resident_tensors_cross_no_bus(vendor, standin):
     y = program.run({"x": x}, resident=True)["y"]
     standin.clear_calls()
     z = program.run({"x": y}, resident=True)["y"]
-    assert (count(vendor, "queued copy"), count(vendor, "blocking copy")) == (1, 0)  # fault word
+    assert (count(vendor, "queued copy"), count(vendor, "blocking copy")) == (
+        FAULT_WORDS[vendor],
+        0,
+    )
     assert z.device == f"{vendor}:0"
     assert_close(z.numpy(), layer(layer(x, square), square))
 
@@ -131,7 +137,7 @@ def test_all_feeds_travel_in_one_copy_and_weights_in_none(vendor, standin, copy_
     program.run(feeds)
     standin.clear_calls()
     assert_close(program.run(feeds)["y0"], sum(arrays) @ WEIGHT.astype(np.float64), 1e-4)
-    assert count(vendor, "queued copy") == 3  # the feeds, the outputs and the fault word
+    assert count(vendor, "queued copy") == 2 + FAULT_WORDS[vendor]  # feeds and outputs
     assert count(vendor, "blocking copy") == count(vendor, "allocate") == 0
     assert count(vendor, "wait for event") == (2 if copy_stream else 0)
 

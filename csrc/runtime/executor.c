@@ -58,12 +58,13 @@ static og_status synchronize(og_execution *execution) {
 static int wait_for_steps(og_execution *execution) {
   static const og_fault cleared;
   const og_backend *backend = execution->backend;
-  og_fault *word = execution->stream->fault, *seen = word;
+  og_fault *word = execution->stream->fault;
+  const og_fault *seen = execution->host_memory ? word : &cleared;
   int status = OG_OK;
-  if (!execution->host_memory) {
+  if (!execution->host_memory && *execution->may_fault) {
     seen = (og_fault *)execution->staging.host;
-    status = noted(execution, backend->copy(execution->device, seen, word, sizeof *word,
-                                            OG_DEVICE_TO_HOST, execution->stream));
+    status = noted(execution, backend->copy(execution->device, execution->staging.host, word,
+                                            sizeof *word, OG_DEVICE_TO_HOST, execution->stream));
   }
   if (noted(execution, synchronize(execution))) {
     synchronize(execution); /* the failed wait may have left work that uses the caller's buffers */

@@ -66,6 +66,7 @@ typedef struct {
   const og_backend *backend;
   og_device *device;
   og_stream *stream;
+  const int32_t *may_fault; /* whether any plan on the stream could have written its fault word */
   int32_t host_memory;
 
   const og_step *steps;

@@ -52,12 +52,14 @@ class KernelCall:
     """What to ask of the C half's `setup`.
 
     `inputs` lists the node's inputs that the kernel takes, by position; by default, all of them.
+    A run is spared the copy of the fault word if none of its kernels `may_fault`, by writing it.
     """
 
     name: str
     attributes: Mapping[str, AttributeValue] = attrs.field(factory=dict)
     inputs: Sequence[int] | None = None
     packings: Mapping[int, Packing] = attrs.field(factory=dict)
+    may_fault: bool = True
 
 
 class Backend(Target):

@@ -162,6 +162,8 @@ class Stream:
         self.native = ffi.new("og_stream *")
         self.id = abi.address_of(self.native)
         """Its `stream_id` in the telemetry log."""
+        self.may_fault = ffi.new("int32_t *")
+        """Set by the first plan that could write the fault word: a fault may outlast a run."""
         device.call("create_stream", self.native)
         device.dispose_with(self, "destroy_stream", self.native)
 

@@ -56,11 +56,13 @@ class Execution:
             "cancel": ffi.new("int32_t *"),
             "is_inherited": device.is_inherited,
         }
+        stream.may_fault[0] |= plan.program.may_fault
         is_one_range = steps > 0 and self.is_one_call and not settings.sync_each_node
         fields = {
             "backend": device.table,
             "device": device.handle,
             "stream": stream.native,
+            "may_fault": stream.may_fault,
             "host_memory": device.host_memory,
             "steps": plan.native_steps,
             "step_count": steps,

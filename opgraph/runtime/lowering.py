@@ -81,6 +81,7 @@ class LoweredProgram:
         self._choices: dict[Hashable, KernelChoice | str] = {}
         self._refusals: dict[Step, str] = {}
         self.launches = [self._lower(step) for step in self.schedule.steps]
+        self.may_fault = any(each.choice and each.choice.call.may_fault for each in self.launches)
         self.placement = self._placement(moved, may_fall_back=fallback is not None)
         with blame_call(f"the weights of {graph.name!r}"):
             self.weights: Weights[tuple[Buffer, Packing | None]] = Weights(
