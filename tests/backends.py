@@ -19,6 +19,8 @@ from standin import Control, build, environment
 from standin.building import BUILD, VENDORS
 
 ROOT = Path(__file__).parent.parent
+# Backends that have no stand-in, and so are tested only where their card is.
+CARDS = ["cuda"] if Path("/dev/nvidiactl").exists() and backend_class("cuda").sdk.find() else []
 
 
 def is_call(name, kind, call):
@@ -69,18 +71,19 @@ def prepare(name):
     if root and not root.is_relative_to(BUILD):  # a subprocess inherits a stand-in's variables
         variables = build_library(name, {}, "real")
         probe = [sys.executable, "-c", f"import opgraph; opgraph.Context({name!r})"]
-        if not subprocess.run(probe, env=os.environ | variables, capture_output=True).returncode:
+        opened = subprocess.run(probe, env=os.environ | variables, capture_output=True)
+        if name in CARDS or not opened.returncode:
             return variables, None
     return build_library(name, environment(name), build(name).name), Control(build(name))
 
 
-@pytest.fixture(params=VENDORS)
+@pytest.fixture(params=[*VENDORS, *CARDS])
 def vendor(request, monkeypatch):
     """A backend's name. It works here and in subprocesses, and must break no rule of the SDK."""
     yield from _using(request.param, monkeypatch)
 
 
-@pytest.fixture(params=["cpu", *VENDORS])
+@pytest.fixture(params=["cpu", *VENDORS, *CARDS])
 def backend(request, monkeypatch):
     """The CPU, and then each `vendor`."""
     yield from ["cpu"] if request.param == "cpu" else _using(request.param, monkeypatch)
@@ -108,7 +111,7 @@ def standin(vendor):
 if __name__ == "__main__":
     # What `make test-backend` runs after the tests: the conformance suite, as an owner would.
     name, *arguments = sys.argv[1:]
-    variables, control = prepare(name) if name in VENDORS else ({}, None)
+    variables, control = prepare(name) if name in VENDORS + CARDS else ({}, None)
     if control:
         print(f"{name}: no device was found, so this runs on the stand-in SDK", flush=True)
     command = [sys.executable, "-m", "opgraph", "check-backend", name, *arguments]

@@ -21,12 +21,15 @@ from support import assert_close, build, noise, run
 
 pytestmark = backends.only("musa")
 
-A, B = noise(9, 200), noise(200, 12)
-PRODUCT = A.astype(np.float64) @ B
+# BLAS takes every product of float64, and of float32 those that are too deep for a block.
+A, B = noise(9, 200, dtype=np.float64), noise(200, 12, dtype=np.float64)
+PRODUCT = A @ B
 
 
 def product_error(**options):
-    return abs(run(ops.matmul, A, B, backend="musa", **options) - PRODUCT).max()
+    a, b = (np.pad(x.astype(np.float32), [(0, 0), (0, 33_000)]) for x in (A[:2], B.T[:8]))
+    found = run(ops.matmul, a, b.T.copy(), backend="musa", **options)
+    return abs(found - a.astype(np.float64) @ b.T).max()
 
 
 def fails_in_new_process(monkeypatch, **variables):
@@ -112,7 +115,7 @@ def test_a_failed_capture_leaves_a_usable_stream_and_loses_no_feed(standin, call
 @pytest.mark.parametrize("earlier_runs", [1, 2])
 def test_a_failed_capture_spares_the_other_plans_of_its_stream(standin, earlier_runs):
     model = og.Model()
-    model.output("y", model.input("a", ("rows", 200)) @ B)
+    model.output("y", model.input("a", ("rows", 200), "float64") @ B)
     program = model.compile("musa", capture=True)
     for rows in [9] * earlier_runs + [5]:
         program.run({"a": A[:rows]})

@@ -18,7 +18,7 @@ LANGUAGE = """
 #define __device__ __attribute__((device))
 #define __shared__ __attribute__((shared))
 #define __forceinline__ inline __attribute__((always_inline))
-#define __launch_bounds__(threads) __attribute__((launch_bounds(threads)))
+#define __launch_bounds__(...) __attribute__((launch_bounds(__VA_ARGS__)))
 #include <stdlib.h>
 #include <math.h>
 #include <__clang_cuda_builtin_vars.h>

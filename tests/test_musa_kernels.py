@@ -17,9 +17,25 @@ from random_graphs import random_graphs
 from support import assert_close, assert_same, noise, run
 from workloads import WORKLOADS
 
-pytestmark = backends.only("musa")
+pytestmark = backends.only("musa", *backends.CARDS)
 
-on_gpu = functools.partial(run, backend="musa")
+
+@pytest.fixture
+def on_gpu(vendor):
+    return functools.partial(run, backend=vendor)
+
+
+@pytest.fixture
+def launched(vendor):
+    """Checks the launches since the last check, which only a stand-in counts."""
+
+    def check(launches, blas_calls=None):
+        if standin := backends.prepare(vendor)[1]:
+            assert count(vendor, "launch") == launches
+            assert blas_calls in (None, launches - standin.counts()["musaLaunchKernel"])
+            standin.clear_calls()
+
+    return check
 
 
 def integers(low, high, *shape, dtype=np.int64):
@@ -32,21 +48,21 @@ def normalized(x):
 
 
 @settings(max_examples=150)
-@given(random_graphs, st.booleans())
-def test_random_graphs_agree_with_numpy(graph, optimize):
+@given(graph=random_graphs, optimize=st.booleans())
+def test_random_graphs_agree_with_numpy(vendor, graph, optimize):
     note(str(graph.model))
-    program = graph.model.compile(backend="musa", optimize=optimize)
+    program = graph.model.compile(backend=vendor, optimize=optimize)
     note(str(program.graph))
     graph.check(program.run(graph.feeds))
 
 
 @pytest.mark.parametrize("shape", [(2, 2), (70, 1024), (5, 70_001)])
-def test_the_gelu_pipeline_is_one_launch(standin, shape):
+def test_the_gelu_pipeline_is_one_launch(on_gpu, launched, shape):
     arrays = [noise(*shape, seed=seed) for seed in range(4)]
     x = sum(array.astype(np.float64) for array in arrays)
     y = on_gpu(lambda a, b, c, d: ops.gelu((a + b) + (c + d)), *arrays)
     assert_close(y, x * special.ndtr(x), 2e-6)
-    assert count("musa", "launch") == 1
+    launched(1)
 
 
 # Rows in one tile, with one pack a thread and with two; swept by a block; and split among blocks.
@@ -54,12 +70,12 @@ def test_the_gelu_pipeline_is_one_launch(standin, shape):
     "shape, launches",
     [((7, 33), 1), ((100, 768), 1), ((3, 2045), 1), ((14, 5001), 1), ((2, 50_000), 3)],
 )
-def test_softmax_and_norms_take_their_neighbours_along(standin, shape, launches):
+def test_softmax_and_norms_take_their_neighbours_along(on_gpu, launched, shape, launches):
     x, residual, weight = noise(*shape), noise(*shape, seed=1), noise(shape[1])
     wide = x.astype(np.float64) + residual
     y = on_gpu(lambda x, r: ops.softmax((x + r) * 0.5) * shape[1], x, residual)
     assert_close(y, special.softmax(wide * 0.5, -1) * shape[1])
-    assert count("musa", "launch") == launches
+    launched(launches)
 
     def block(x, residual):
         return [ops.relu(ops.layer_norm(x + residual, weight, weight)), x + residual]
@@ -67,38 +83,37 @@ def test_softmax_and_norms_take_their_neighbours_along(standin, shape, launches)
     y, summed = on_gpu(block, x, residual)
     assert_close(y, np.maximum(normalized(wide) * weight + weight, 0))
     assert_same(summed, x + residual)
-    assert count("musa", "launch") == 2 * launches
+    launched(launches)
 
 
 @pytest.mark.parametrize(
-    "name, launches", [("deep-250x32", 250), ("ranker-1", 410), ("minilm-1x16", 95)]
+    "name, launches", [("deep-250x32", 250), ("ranker-1", 406), ("minilm-1x16", 59)]
 )
-def test_small_workloads_take_few_launches(standin, name, launches):
+def test_small_workloads_take_few_launches(vendor, launched, name, launches):
     model, feeds = WORKLOADS[name]()
-    found = og.load(model).compile("musa").run(feeds)
-    assert count("musa", "launch") == launches
+    found = og.load(model).compile(vendor).run(feeds)
+    launched(launches)
     for output, expected in og.load(model).compile().run(feeds).items():
         assert_close(found[output], expected, 1e-4)
 
 
 @pytest.mark.parametrize("shape, axis", [((300_001,), 0), ((9001, 9), 0), ((2, 40_000), 1)])
-def test_long_reductions_are_shared_among_blocks(standin, shape, axis):
+def test_long_reductions_are_shared_among_blocks(on_gpu, launched, shape, axis):
     x, whole = noise(*shape) + 3, integers(-(2**62), 2**62, *shape)
+    assert_same(on_gpu(lambda x: x.sum(axis), whole), whole.sum(axis))
+    launched(2)
     mean, highest = on_gpu(lambda x: [x.mean(axis), x.max(axis)], x)
     assert_close(mean, x.mean(axis, dtype=np.float64), 1e-6)
     assert_same(highest, x.max(axis))
-    standin.clear_calls()
-    assert_same(on_gpu(lambda x: x.sum(axis), whole), whole.sum(axis))
-    assert count("musa", "launch") == 2
 
 
-def test_a_scan_of_many_tiles_has_levels(standin):
+def test_a_scan_of_many_tiles_has_levels(on_gpu, launched):
     x = integers(-(2**31), 2**31, 1024 * 1024 + 5, dtype=np.int32)
     assert_same(on_gpu(ops.cumsum, x), np.cumsum(x, dtype=np.int32))
-    assert count("musa", "launch") == 5
+    launched(5)
 
 
-def test_results_do_not_depend_on_the_order_of_threads(standin):
+def test_results_do_not_depend_on_the_order_of_threads(on_gpu, standin):
     def mixed(x, rows, updates):
         return [x.sum(), ops.cumsum(x), ops.scatter(x, rows, updates, combine="add")]
 
@@ -112,7 +127,7 @@ def test_results_do_not_depend_on_the_order_of_threads(standin):
 @pytest.mark.parametrize("length", [16, 17, 1000])
 @pytest.mark.parametrize("by_element", [False, True])
 def test_a_scatter_takes_duplicates_in_order_and_writes_nothing_after_a_bad_index(
-    length, by_element
+    vendor, on_gpu, length, by_element
 ):
     indices = integers(-9, 9, length, *[3] * by_element)
     data, updates = noise(9, 3), noise(length, 3) * 1000
@@ -127,7 +142,7 @@ def test_a_scatter_takes_duplicates_in_order_and_writes_nothing_after_a_bad_inde
     model = og.Model()
     state = model.state("state", data.shape)
     model.update(state, scatter(state, model.input("i", indices.shape, "int64"), updates))
-    program = model.compile("musa")
+    program = model.compile(vendor)
     kept, indices.flat[-1] = program.new_state(), 9
     with pytest.raises(og.ExecutionError, match=r"\[-9, 9\), found 9"):
         program.run({"i": indices}, state=kept)
@@ -153,10 +168,59 @@ def heads(x):
         ((2, 1, 4, 70), (3, 70, 5), lambda a, b: a @ b, 2),
     ],
 )
-def test_blas_takes_views_in_place_where_it_can(standin, left, right, function, kernels):
-    a, b = noise(*left), noise(*right, seed=1)
-    assert_close(on_gpu(function, a, b), function(a.astype(np.float64), b), 1e-4)
-    assert (count("musa", "launch"), standin.counts()["musaLaunchKernel"]) == (kernels + 1, kernels)
+def test_blas_takes_views_in_place_where_it_can(on_gpu, launched, left, right, function, kernels):
+    a, b = noise(*left, dtype=np.float64), noise(*right, seed=1, dtype=np.float64)
+    assert_close(on_gpu(function, a, b), function(a, b), 1e-12)
+    launched(kernels + 1, blas_calls=1)
+
+
+@pytest.mark.parametrize("weights", [np.float32, np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize(
+    "left, right, view",
+    [
+        ((1, 32), (32, 32), np.s_[...]),
+        ((18, 1540), (1540, 44), np.s_[...]),
+        ((3, 2051), (2051, 7), np.s_[...]),
+        ((5, 72), (72, 25), np.s_[..., 1:]),
+        ((5, 4), (4, 3000), np.s_[...]),
+        ((700, 16), (16, 16), np.s_[...]),
+        ((3, 8, 40), (3, 40, 12), np.s_[...]),
+        ((3, 5, 40), (3, 40, 12), np.s_[..., ::-1]),
+        ((2, 3, 6, 40), (2, 1, 40, 9), np.s_[...]),
+    ],
+)
+def test_a_small_product_and_its_chain_are_one_launch(on_gpu, launched, weights, left, right, view):
+    a, b = integers(-9, 9, *left, dtype=np.float32), integers(-9, 9, *right, dtype=weights)
+    expected = np.maximum(a.astype(np.float64) @ b.astype(np.float64)[view] + a[..., :1], 0)
+    for stored, axis in ((b, -1), (b.mT.copy(), -2)):
+
+        def layer(a, b, axis=axis):
+            return ops.relu(a @ ops.swapaxes(b, axis, -1)[view] + a[..., :1])
+
+        assert_same(on_gpu(layer, a, stored), expected.astype(np.float32))
+        launched(1, blas_calls=0)
+
+
+@pytest.mark.parametrize("weights, launches", [(np.float32, 1), (ml_dtypes.bfloat16, 2)])
+def test_a_product_too_deep_for_a_block_goes_to_blas(on_gpu, launched, weights, launches):
+    a, b = integers(-3, 4, 2, 70_000, dtype=np.float32), integers(-3, 4, 70_000, 8, dtype=weights)
+    assert_same(on_gpu(ops.matmul, a, b), a @ b.astype(np.float32))
+    launched(launches, blas_calls=1)
+
+
+def test_the_fault_word_is_fetched_once_a_kernel_on_the_stream_could_write_it(vendor, standin):
+    def copies(operation, *inputs):
+        pack = og.VariantPack(inputs, [context.empty(x.desc)])
+        block = context.memory.allocate_block(operation.setup(pack, context))
+        standin.clear_calls()
+        operation.execute(pack, context.memory.get_block_ptr(block), context)
+        context.synchronize()
+        context.memory.free_block(block)
+        return count(vendor, "queued copy")
+
+    with og.Context(vendor) as context:
+        x, order, relu = context.tensor(noise(3)), context.tensor(np.arange(3)), ops.Relu()
+        assert [copies(relu, x), copies(ops.Gather(0), x, order), copies(relu, x)] == [0, 1, 1]
 
 
 def crowded(x, registers):
@@ -167,27 +231,28 @@ def crowded(x, registers):
 
 
 @pytest.mark.parametrize("dtype, most", [(np.float32, 13), (np.float64, 6)])
-def test_a_program_is_fused_only_if_its_blocks_fill_a_warp(standin, dtype, most):
+def test_a_program_is_fused_only_if_its_blocks_fill_a_warp(on_gpu, launched, standin, dtype, most):
     x = noise(4, 1700, dtype=dtype)
     for registers, launches in ((most, 1), (most + 1, 2 * most)):
-        standin.clear_calls()
         assert_same(
             on_gpu(functools.partial(crowded, registers=registers), x), crowded(x, registers)
         )
-        assert count("musa", "launch") == launches
+        launched(launches)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_as_on_cuda_a_program_of_many_registers_gets_smaller_blocks(standin, monkeypatch, dtype):
-    backend = og.Context("musa").device.backend
+def test_as_on_cuda_a_program_of_many_registers_gets_smaller_blocks(
+    vendor, on_gpu, launched, standin, monkeypatch, dtype
+):
+    backend = og.Context(vendor).device.backend
     limits = {"max_registers": 55, "max_wide_registers": 55}
     monkeypatch.setattr(backend, "properties", {**backend.properties, **limits})
     x = noise(40, 1700, dtype=dtype)
     assert_same(on_gpu(functools.partial(crowded, registers=20), x), crowded(x, 20))
-    assert count("musa", "launch") == 1
+    launched(1)
 
 
-def test_a_program_too_large_for_a_launch_runs_node_by_node():
+def test_a_program_too_large_for_a_launch_runs_node_by_node(on_gpu):
     def chain(x):
         return [x := x * x - 1 for _ in range(19)] + [-x, abs(x)]
 
@@ -196,7 +261,7 @@ def test_a_program_too_large_for_a_launch_runs_node_by_node():
         assert_same(found, expected)
 
 
-def test_casts_to_16_bits_round_once():
+def test_casts_to_16_bits_round_once(on_gpu):
     above_a_tie = [2**30 + 2**22 + 1, -(2**62 + 2**54 + 1)]
     y = on_gpu(lambda x: x.astype("bfloat16"), np.array(above_a_tie))
     assert_same(y, np.array([2.0**30 + 2**23, -(2.0**62 + 2**55)], ml_dtypes.bfloat16))
@@ -204,13 +269,13 @@ def test_casts_to_16_bits_round_once():
     assert_same(y, np.array([1 + 2**-10], np.float16))
 
 
-def test_a_bitcast_keeps_the_bits_of_a_nan():
+def test_a_bitcast_keeps_the_bits_of_a_nan(on_gpu):
     bits = np.array([0x7C01, 0xFE55], np.uint16)
     y = on_gpu(lambda x: ops.bitcast(ops.bitcast(x + 1, "float16"), "int16") - 1, bits)
     assert_same(y, bits.view(np.int16))
 
 
-def test_a_users_own_class_is_not_taken_for_the_function_of_that_name():
+def test_a_users_own_class_is_not_taken_for_the_function_of_that_name(on_gpu):
     class Relu(ops.Relu):
         @staticmethod
         def function(x):
@@ -219,12 +284,12 @@ def test_a_users_own_class_is_not_taken_for_the_function_of_that_name():
     assert_same(on_gpu(Relu(), noise(9), fallback="cpu"), np.maximum(noise(9), 1))
 
 
-def test_one_program_serves_rows_of_any_length():
+def test_one_program_serves_rows_of_any_length(vendor):
     model = og.Model()
     x = model.input("x", ("rows", "columns"))
     model.output("top", top := x.max(-1, keepdims=True))
     model.output("y", x - top)
-    program = model.compile("musa")
+    program = model.compile(vendor)
     for shape in [(3, 0), (0, 3), (3, 1), (1, 1025), (300, 5), (1, 20_000)]:
         x = noise(*shape)
         top, y = program.run({"x": x}).values()
@@ -234,7 +299,7 @@ def test_one_program_serves_rows_of_any_length():
 
 @pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "int64"])
 @pytest.mark.parametrize("shape", [(2200, 33), (66, 1024), (3, 24_000)])
-def test_large_programs_mix_every_kind_of_operand(dtype, shape):
+def test_large_programs_mix_every_kind_of_operand(on_gpu, dtype, shape):
     def mixed(dense, crossing, padded, row, column):
         x = dense + crossing.T - padded[::-1, 4:] + padded[:, 1:-3] - row + column
         top = x.max(-1, keepdims=True)

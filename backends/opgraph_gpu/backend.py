@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import shlex
@@ -123,7 +124,9 @@ class GpuBackend(og.VendorBackend):
         if type(operation) is ops.Matmul:
             if min(desc.rank for desc in inputs) < 2:
                 return "it multiplies only matrices"
-            return None if inputs[0].dtype == inputs[1].dtype else "it multiplies only one dtype"
+            if inputs[0].dtype not in (inputs[1].dtype, "float32"):
+                return "it widens a right operand only to float32"
+            return None
         if isinstance(operation, _REDUCTIONS) and not operation.is_row_wise(inputs[0].rank):
             return "it reduces only the last axis"
         combines = isinstance(operation, ops.Scatter) and operation.combine != "replace"
@@ -151,12 +154,13 @@ class GpuBackend(og.VendorBackend):
             if isinstance(operation, ops.Gather):
                 return og.KernelCall("gather", attributes)
             return og.KernelCall("scatter", {**attributes, "combine": operation.combine})
+        call = functools.partial(og.KernelCall, may_fault=False)
         if isinstance(operation, ops.Argsort):
-            return og.KernelCall("argsort", {"descending": bool(operation.descending)})
+            return call("argsort", {"descending": bool(operation.descending)})
         if type(operation) in _SCANS:
-            return og.KernelCall("scan", {"combine": _SCANS[type(operation)]})
+            return call("scan", {"combine": _SCANS[type(operation)]})
         if isinstance(operation, ops.Copy | ops.Bitcast):
-            return og.KernelCall("map", plain_copy(descs[0].dtype.itemsize).attributes())
+            return call("map", plain_copy(descs[0].dtype.itemsize).attributes())
         if isinstance(operation, ops.Matmul):
             operation = ops.FusedMatmul(operation, ops.Fused((), (0,)), 0)
         if not isinstance(operation, ops.Fused | ops.FusedMatmul):
@@ -164,7 +168,7 @@ class GpuBackend(og.VendorBackend):
         attributes = {}
         for prefix, code in Assembler(operation, descs).codes().items():
             attributes |= code.attributes(prefix)
-        return og.KernelCall("map" if isinstance(operation, ops.Fused) else "matmul", attributes)
+        return call("map" if isinstance(operation, ops.Fused) else "matmul", attributes)
 
     def _exceeded_limit(
         self, operation: ops.Fused | ops.FusedMatmul, inputs: Sequence[og.TensorDesc]

@@ -1,5 +1,5 @@
 // The interpreter of program.h.
-#include "thread.cuh"
+#include "product.cuh"
 
 namespace gpu {
 namespace {
@@ -33,12 +33,11 @@ DEVICE void compute(const Thread<Word> &thread, const Instruction line) {
 }
 
 // Sums in short runs, which keeps long ones accurate. Surplus columns repeat the last one.
-template <typename T, typename Bits, bool IS_PLAIN, typename Word>
+template <typename T, typename Bits, typename Word>
 DEVICE void dot_products(const Thread<Word> &thread, const Instruction line) {
   using Index = typename Thread<Word>::Index;
   constexpr Index kRun = 32;
-  [[maybe_unused]] constexpr int kUnrolled = IS_PLAIN ? 4 : 1;
-  const MapArguments &given = thread.given;
+  const ProductArguments &given = thread.given.product;
   const Index depth = Index(given.depth), stride = thread.column_stride(1);
   const Bits *a = thread.template address<Bits>(0, 0);
   const Bits *b = thread.template address<Bits>(1, stride);
@@ -48,13 +47,13 @@ DEVICE void dot_products(const Thread<Word> &thread, const Instruction line) {
   for (Index start = 0; start < depth; start += kRun) {
     T run[kPack] = {};
     const Index end = smaller(start + kRun, depth);
-#pragma unroll kUnrolled
+#pragma unroll 1
     for (Index k = start; k < end; k++) {
       Word words[kPack + 1];
       const Bits *row = b + k * Index(given.depth_strides[1]);
       EACH(i, kPack) words[i] = row[smaller(i, last) * stride];
       words[kPack] = a[k * Index(given.depth_strides[0])];
-      if (!IS_PLAIN) widen(words, line.extra);
+      widen(words, line.extra);
       EACH(i, kPack) {
         const T left = as_number<T>(words[kPack]), right = as_number<T>(words[i]);
         if constexpr (is_float<T>) run[i] = math::fma(left, right, run[i]);
@@ -67,13 +66,12 @@ DEVICE void dot_products(const Thread<Word> &thread, const Instruction line) {
 
 template <typename Word>
 DEVICE void multiply(const Thread<Word> &thread, const Instruction line) {
-  if (line.extra == OG_FLOAT32) return dot_products<float, uint32_t, true>(thread, line);
-  if (line.b == FLOAT) dot_products<float, uint16_t, false>(thread, line);
+  if (line.extra == OG_FLOAT32) dot_products<float, uint32_t>(thread, line);
+  else if (line.b == FLOAT) dot_products<float, uint16_t>(thread, line);
   else if (line.b != DOUBLE)
-    with_size<Word>(line.c, [&](auto zero) INLINED {
-      dot_products<Word, decltype(zero), false>(thread, line);
-    });
-  else if constexpr (sizeof(Word) == 8) dot_products<double, Word, false>(thread, line);
+    with_size<Word>(line.c,
+                    [&](auto zero) INLINED { dot_products<Word, decltype(zero)>(thread, line); });
+  else if constexpr (sizeof(Word) == 8) dot_products<double, Word>(thread, line);
   thread.round(line);
 }
 
@@ -146,13 +144,23 @@ DEVICE Word mean_of(Word sum, int dtype, int64_t count) {
   return as_word<Word>(as_number<float>(sum) / float(Word(count)));
 }
 
-template <typename Word>
-KERNEL map_kernel(const MapArguments given) {
+// On a multiprocessor. Unless it is told, the compiler spills registers to make room for more.
+template <typename Word, bool IS_EPILOGUE>
+constexpr int kResidentBlocks = sizeof(Word) == 8 || IS_EPILOGUE ? 2 : 4;
+
+// An epilogue is what follows a product in tiles. It has only functions, loads and stores.
+template <typename Word, bool IS_EPILOGUE>
+__global__ void __launch_bounds__(kMaxThreads, (kResidentBlocks<Word, IS_EPILOGUE>))
+    map_kernel(const MapArguments given) {
+  Thread<Word> thread(given);
   // After a fault nothing is stored, so that a state stays as it was.
   const int32_t fault = given.fault->code;
-  Thread<Word> thread(given);
-  Word total = 0;
-  for (int next = 0, sweep = 0;;) {
+  if constexpr (IS_EPILOGUE) {
+    multiply_together(thread);
+    if (threadIdx.x >> (given.lane_shift + given.row_shift)) return;
+  }
+  [[maybe_unused]] Word total = 0;
+  for (int next = IS_EPILOGUE, sweep = 0;;) {
     const Instruction line = given.code[next++];
     if (line.opcode < END) {
       if (thread.has_work()) compute(thread, line);
@@ -164,6 +172,8 @@ KERNEL map_kernel(const MapArguments given) {
       next += line.extra - 1;
     } else if (line.opcode <= STORE_PACKS) {
       if (thread.has_work() && fault == OG_NO_FAULT) thread.store(line);
+    } else if constexpr (IS_EPILOGUE) {
+      return;
     } else if (line.opcode == PRODUCT) {
       if (thread.has_work()) multiply(thread, line);
     } else {
@@ -192,8 +202,9 @@ KERNEL map_kernel(const MapArguments given) {
 } // namespace
 
 void launch_map(const MapLaunch &launch, const Queue &queue) {
-  launch_blocks<MapArguments>(launch.is_wide ? map_kernel<uint64_t> : map_kernel<uint32_t>,
-                              launch.arguments, queue, launch.blocks, launch.threads,
+  auto kernel = launch.is_wide ? map_kernel<uint64_t, false> : map_kernel<uint32_t, false>;
+  if (launch.arguments.product.group_rows) kernel = map_kernel<uint32_t, true>;
+  launch_blocks<MapArguments>(kernel, launch.arguments, queue, launch.blocks, launch.threads,
                               launch.shared_bytes);
 }
 

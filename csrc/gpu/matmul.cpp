@@ -12,8 +12,9 @@ namespace {
 
 enum { A, B, C, MATRICES };
 
-// Below these, a second launch for the epilogue would cost more than a plain loop does.
-constexpr int64_t kShallow = 64, kFewProducts = 1 << 20;
+// Up to either of these, a product waits for memory and launches more than for arithmetic.
+constexpr int64_t kFewUses = 8; // of each element of b
+constexpr int64_t kFewProducts = 1 << 26;
 
 int64_t &from_end(int64_t *values, const og_desc &desc, int position) {
   return values[desc.rank - position];
@@ -68,12 +69,16 @@ struct Form {
   int64_t copied_bytes;
 };
 
-std::vector<Form> forms_of(og_desc operand, const og_desc &product) {
+// Only a copy can have another dtype.
+std::vector<Form> forms_of(og_desc operand, og_dtype dtype, const og_desc &product) {
+  std::vector<Form> forms;
+  if (std::exchange(operand.dtype, dtype) == dtype) forms.push_back({operand, 0});
   og_desc repeated = product;
   repeated.dtype = operand.dtype;
   for (const int position : {1, 2})
     from_end(repeated.shape, repeated, position) = from_end(operand.shape, operand, position);
-  return {{operand, 0}, {dense(operand), bytes_of(operand)}, {dense(repeated), bytes_of(repeated)}};
+  for (const og_desc &copy : {operand, repeated}) forms.push_back({dense(copy), bytes_of(copy)});
+  return forms;
 }
 
 struct Arrangement {
@@ -87,8 +92,8 @@ std::optional<Arrangement> arrange(const og_desc &a, const og_desc &b,
   std::optional<Arrangement> best;
   int64_t fewest = INT64_MAX;
   for (const Form &result : results)
-    for (const Form &left : forms_of(a, result.desc))
-      for (const Form &right : forms_of(b, result.desc)) {
+    for (const Form &left : forms_of(a, a.dtype, result.desc))
+      for (const Form &right : forms_of(b, a.dtype, result.desc)) {
         const int64_t bytes = left.copied_bytes + right.copied_bytes + result.copied_bytes;
         if (bytes >= fewest) continue;
         if (const auto gemm = as_gemm(left.desc, right.desc, result.desc, enable_tf32))
@@ -113,7 +118,7 @@ class BlasMatmul : public Kernel {
                         transfer(LOAD, dtype, A, product_of(program).result));
         maps_[k].emplace(facilities, descs, input_count, program, program);
       } else {
-        const Program copy({transfer(LOAD, dtype, 0, 0), transfer(STORE, dtype, 1, 0)}, 1);
+        const Program copy({transfer(LOAD, descs[k].dtype, 0, 0), transfer(STORE, dtype, 1, 0)}, 1);
         maps_[k].emplace(facilities, std::vector{descs[k], form.desc}, 1, copy, copy);
       }
     }
@@ -157,18 +162,19 @@ std::unique_ptr<Kernel> setup_matmul(const Facilities &facilities, const og_node
   og_desc product = dense(descs.back());
   product.dtype = og_dtype(BlasMatmul::product_of(program).dtype);
   const og_desc a = descs[A], b = descs[B];
-  const int64_t depth = a.shape[a.rank - 1];
-  const bool is_small = a.dtype == OG_FLOAT32 && depth <= kShallow &&
-                        depth * og_element_count(&product) <= kFewProducts;
-  if (a.dtype >= OG_FLOAT16 && depth > 0 && !is_small) {
-    std::vector<Form> results = {{product, bytes_of(product)}};
-    if (program.code.size() == 2) results.push_back({descs.back(), 0}); // it only stores
-    if (const auto arrangement = arrange(a, b, results, facilities.enable_tf32))
-      return std::make_unique<BlasMatmul>(facilities, *arrangement, descs, node.input_count,
-                                          program);
-  }
-  const Axis inner = {depth, {squeeze(descs[A], 1).second, squeeze(descs[B], 2).second}};
-  return std::make_unique<Map>(facilities, descs, node.input_count, program, program, inner);
+  std::vector<og_desc> squeezed = descs;
+  const auto [depth, a_step] = squeeze(squeezed[A], 1);
+  const Axis inner = {depth, {a_step, squeeze(squeezed[B], 2).second}};
+  auto own = std::make_unique<Map>(facilities, squeezed, node.input_count, program, program, inner);
+  const double products = double(depth) * double(og_element_count(&product));
+  const bool is_small = products <= double(std::max(kFewProducts, kFewUses * og_element_count(&b)));
+  if (a.dtype < OG_FLOAT16 || depth == 0 || (is_small && own->multiplies_in_tiles())) return own;
+  std::vector<Form> results = {{product, bytes_of(product)}};
+  if (program.code.size() == 2) results.push_back({descs.back(), 0}); // it only stores
+  if (const auto arrangement = arrange(a, b, results, facilities.enable_tf32))
+    return std::make_unique<BlasMatmul>(facilities, *arrangement, descs, node.input_count, program);
+  if (a.dtype != b.dtype) throw Failure("expected matrices of fewer than 2^31 rows and columns");
+  return own;
 }
 
 } // namespace gpu

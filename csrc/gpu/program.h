@@ -15,6 +15,7 @@ namespace gpu {
 constexpr int kPack = 4; // neighbouring columns
 constexpr int kMaxPacks = 2;
 constexpr int kLoadsAtOnce = 4;
+constexpr int kGroupRows = 4;
 constexpr int kMaxInstructions = 160;
 constexpr int kMaxOperands = 32;
 constexpr int kMaxStrides = 64; // beyond each operand's first two
@@ -67,14 +68,27 @@ struct MapOperand {
   int64_t column_stride, row_stride; // the latter along the outermost axis
 };
 
+// Which way a tile's threads read aligned packs of b. With packs, those of a run along the depth.
+enum Reading { ELEMENTS, COLUMN_PACKS, DEPTH_PACKS };
+
+struct ProductArguments {
+  int64_t depth, depth_strides[2];
+  // The rest is for a product in tiles; see product.cuh.
+  int32_t group_rows; // 1 or kGroupRows, or 0 if there are no tiles
+  int32_t row_stride; // of a, within a group
+  int32_t slice_shift, b_dtype;
+  Reading reading;
+};
+
 struct MapArguments {
   const og_fault *fault;
   void *parts; // [reduction][row][chunk]
   int64_t rows, columns;
   int64_t tiles_per_chunk;
   Divider chunks; // blocks that share a row
-  int32_t part_count, lane_shift, packs, inner_axes;
-  int64_t depth, depth_strides[2]; // of a PRODUCT
+  int32_t part_count, packs, inner_axes;
+  int32_t lane_shift, row_shift; // a block's lanes and rows, as powers of two
+  ProductArguments product;
   MapOperand operands[kMaxOperands];
   Divider inner_sizes[OG_MAX_RANK];   // of the rows' other axes, from the inside
   int64_t inner_strides[kMaxStrides]; // [operand][axis]
@@ -118,6 +132,7 @@ class Map : public Kernel {
   Map(const Facilities &facilities, const std::vector<og_desc> &descs, int input_count,
       const Program &program, const Program &swept, const Axis &depth = {0, {0, 0}});
   void run(void *const *pointers, const Queue &queue) const override;
+  bool multiplies_in_tiles() const;
 
  private:
   void use_packs(MapArguments &arguments) const;

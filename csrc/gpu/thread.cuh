@@ -17,7 +17,8 @@ struct Thread {
   DEVICE explicit Thread(const MapArguments &arguments) : given(arguments) {
     Index row_block = Index(blockIdx.x);
     chunk = take_remainder(row_block, given.chunks);
-    row = row_block * Index(blockDim.x >> given.lane_shift) + (threadIdx.x >> given.lane_shift);
+    first_row = row_block << given.row_shift;
+    row = first_row + Index(threadIdx.x >> given.lane_shift);
     go_to(0);
   }
 
@@ -72,9 +73,9 @@ struct Thread {
     EACH_PACK(pack, *this) held(number, pack) = words;
   }
 
-  DEVICE Index row_offset(int operand) const {
+  DEVICE Index row_offset(int operand, Index rest) const {
     const MapOperand &own = given.operands[operand];
-    Index offset = 0, rest = row;
+    Index offset = 0;
 #pragma unroll 1
     for (int axis = 0; axis < given.inner_axes; axis++)
       offset += take_remainder(rest, given.inner_sizes[axis]) *
@@ -86,7 +87,7 @@ struct Thread {
   template <typename Bits>
   DEVICE Bits *address(int operand, Index stride) const {
     return static_cast<Bits *>(given.operands[operand].data) +
-           (row_offset(operand) + column * stride);
+           (row_offset(operand, row) + column * stride);
   }
 
   DEVICE Index column_stride(int operand) const {
@@ -164,6 +165,7 @@ struct Thread {
   }
 
   const MapArguments &given;
+  Index first_row; // of the block
   Index row, chunk, tile;
   Index column, left; // the first of its columns in this tile, and how many the row has from there
 };

@@ -1,84 +1,20 @@
 // Spreading a program's domain over threads, blocks and launches.
 #include <algorithm>
-#include <cstdlib>
 
-#include "program.h"
+#include "domain.h"
 
 namespace gpu {
 namespace {
 
-constexpr int kSmallBlock = 128; // the widest warp
 // With four lanes, the threads of a warp use whole sectors both along rows and across them.
 constexpr int kCrossingLanes = 4;
 constexpr int kRunLanes = 32;
-constexpr int kFewRows = 8;
 // From here on, decoding fewer instructions is worth more than having more threads.
 constexpr int64_t kManyPacks = 1 << 14;
 // A chunk of a split row is worth a block from the first of these, and gathers error after the
 // second. Every block reads all the parts of its rows, so their number is limited too.
 constexpr int64_t kShortestChunk = 4, kLongestChunk = 128, kPartsPerLane = 64, kMostParts = 1024;
 constexpr int64_t kBlocksPerMultiprocessor = 4;
-
-void require_at_most(size_t found, int limit, const char *what) {
-  if (found > size_t(limit))
-    throw Failure("expected at most " + std::to_string(limit) + " " + what +
-                  " in a program, found " + std::to_string(found));
-}
-
-struct Domain {
-  Domain(const std::vector<og_desc> &descs, bool keeps_columns) : rows(broadcast(descs)) {
-    if (!keeps_columns && count_of(rows) > 1) rows = simplified(rows);
-    columns = take_last(rows);
-    rows = simplified(rows);
-    if (rows.empty()) rows.push_back({1, std::vector<int64_t>(descs.size())});
-    // The stride 0 would stand for one element, which an empty operand lacks.
-    for (size_t k = 0; k < descs.size(); k++)
-      if (og_element_count(&descs[k]) == 0) columns.strides[k] = 1;
-  }
-
-  // Whether some operand's neighbours in memory lie in different rows.
-  bool crosses_rows() const {
-    for (size_t k = 0; k < columns.strides.size(); k++)
-      if (std::abs(columns.strides[k]) > 1 && std::abs(rows.back().strides[k]) == 1)
-        return rows.back().size >= kFewRows;
-    return false;
-  }
-
-  // It leaves room for the threads beyond the edges.
-  bool fits_32_bits(const Axis &depth) const {
-    constexpr int64_t kLimit = INT32_MAX - (1 << 24);
-    for (size_t k = 0; k < columns.strides.size(); k++) {
-      int64_t reach = (columns.size - 1) * std::abs(columns.strides[k]);
-      for (const Axis &axis : rows) reach += (axis.size - 1) * std::abs(axis.strides[k]);
-      if (k < depth.strides.size()) reach += depth.size * std::abs(depth.strides[k]);
-      if (reach > kLimit) return false;
-    }
-    return std::max({count_of(rows), columns.size, depth.size}) <= kLimit;
-  }
-
-  void describe(MapArguments &arguments) const {
-    arguments.rows = count_of(rows), arguments.columns = columns.size;
-    const size_t count = columns.strides.size(), inner = rows.size() - 1;
-    require_at_most(count, kMaxOperands, "operands");
-    require_at_most(count * inner, kMaxStrides, "strides");
-    arguments.inner_axes = int(inner);
-    for (size_t k = 0; k < count; k++)
-      arguments.operands[k] = {nullptr, columns.strides[k], rows[0].strides[k]};
-    for (size_t axis = 0; axis < inner; axis++) {
-      arguments.inner_sizes[axis] = Divider(rows[inner - axis].size);
-      for (size_t k = 0; k < count; k++)
-        arguments.inner_strides[k * inner + axis] = rows[inner - axis].strides[k];
-    }
-  }
-
-  bool has_packs(size_t k) const {
-    const auto keeps_alignment = [&](const Axis &axis) { return axis.strides[k] % kPack == 0; };
-    return columns.strides[k] == 1 && std::all_of(rows.begin(), rows.end(), keeps_alignment);
-  }
-
-  Nest rows;
-  Axis columns;
-};
 
 // How a block covers its rows.
 struct Tiling {
@@ -139,12 +75,22 @@ Map::Map(const Facilities &facilities, const std::vector<og_desc> &descs, int in
   for (size_t k = 0; k < descs.size(); k++)
     pack_alignments_.push_back(domain.has_packs(k) *
                                std::min(kPack * og_dtype_size(descs[k].dtype), 16));
-  arguments.depth = depth.size;
-  std::copy(depth.strides.begin(), depth.strides.end(), arguments.depth_strides);
+  arguments.product.depth = depth.size;
+  std::copy(depth.strides.begin(), depth.strides.end(), arguments.product.depth_strides);
   launch.is_wide = !domain.fits_32_bits(depth);
   for (const Instruction &line : program.code)
     launch.is_wide |= og_dtype_size(og_dtype(line.dtype)) == 8;
   const size_t word_bytes = launch.is_wide ? 8 : 4;
+
+  const Instruction &first = program.code.front();
+  if (is_product(first) && first.extra == OG_FLOAT32 && first.result == 0 && !launch.is_wide) {
+    arguments.product.b_dtype = descs[1].dtype;
+    if (tile_product(launch, domain, program.registers, facilities.multiprocessors)) {
+      load_code(launch, program.code, false);
+      launches_.push_back(launch);
+      return;
+    }
+  }
 
   const bool sweeps = reduces && Tiling(domain, program, word_bytes).tiles > 1;
   const Program &chosen = sweeps ? swept : program;
@@ -152,6 +98,7 @@ Map::Map(const Facilities &facilities, const std::vector<og_desc> &descs, int in
   if (tiling.row_blocks == 0) return;
   launch.threads = tiling.threads, launch.shared_bytes = tiling.shared_bytes;
   arguments.lane_shift = tiling.lane_shift, arguments.packs = tiling.packs;
+  arguments.row_shift = log2_up(tiling.threads) - tiling.lane_shift;
   arguments.tiles_per_chunk =
       reduces ? divide_up(tiling.tiles, count_chunks(tiling, facilities)) : 1;
   const int64_t chunks = divide_up(tiling.tiles, arguments.tiles_per_chunk);
@@ -193,6 +140,11 @@ void Map::split(const std::vector<Instruction> &code, const MapLaunch &whole, bo
 
 // Only the addresses can tell which transfers are of aligned packs.
 void Map::use_packs(MapArguments &arguments) const {
+  const uintptr_t a = uintptr_t(arguments.operands[0].data),
+                  b = uintptr_t(arguments.operands[1].data);
+  if (a % (kPack * sizeof(float)) ||
+      b % (kPack * og_dtype_size(og_dtype(arguments.product.b_dtype))))
+    arguments.product.reading = ELEMENTS;
   Instruction *group = nullptr;
   for (Instruction *line = arguments.code; line->opcode != END; line++) {
     if (line->opcode != LOAD && line->opcode != STORE) continue;
@@ -204,6 +156,10 @@ void Map::use_packs(MapArguments &arguments) const {
       group->extra++;
     else group = line;
   }
+}
+
+bool Map::multiplies_in_tiles() const {
+  return !launches_.empty() && launches_[0].arguments.product.group_rows;
 }
 
 void Map::run(void *const *pointers, const Queue &queue) const {

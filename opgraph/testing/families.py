@@ -21,6 +21,7 @@ ODD = (5, 37)
 LARGE = (131, 523)
 """Enough for several blocks, tiles and threads, with a tail in each."""
 LONG = (3, 4099)
+VERY_DEEP = 33_001
 HIGH_RANK = (2, 1, 2, 3, 1, 2, 2, 2, 3)
 
 
@@ -74,6 +75,13 @@ def _poisoned_rows(dtype: DType) -> Array:
     rows = np.ones((43, 40))
     np.fill_diagonal(rows, np.nan)
     rows[40:42, 7], rows[41:, 30] = np.inf, -np.inf
+    return rows.astype(dtype)
+
+
+def _sparse_rows(dtype: DType) -> Array:
+    """Too deep for a backend's kernel for small products, yet with too few terms to hide TF32."""
+    rows = np.zeros((2, VERY_DEEP))
+    rows[:, ::4099] = 1 + 2**-12
     return rows.astype(dtype)
 
 
@@ -192,6 +200,7 @@ def matmul(row: Row, dtype: DType) -> Variants:
     yield shaped("batch_by_matrix", (3, 5, 7), (7, 9))
     yield shaped("matrix_by_batch", (5, 7), (3, 7, 9))
     yield shaped("one_row", (1, 300), (300, 131))
+    yield shaped("very_deep", _sparse_rows(dtype), (VERY_DEEP, 8))
     yield shaped("outer", (9, 1), (1, 11))
     yield shaped("vector_left", (19,), (19, 37))
     yield shaped("vector_right", (7, 19), (19,))
