@@ -191,13 +191,19 @@ def test_sorts_keep_equals_in_order(dtype, descending, isa):
             assert_same(next(found), order.take(range(k), axis))
 
 
-def test_the_sorting_network_takes_every_length():
+@pytest.mark.parametrize("rows", [1, 16])
+def test_the_sorting_networks_take_every_length(rows, isa):
     model = og.Model()
-    model.output("y", ops.sort(model.input("x", (16, "n"))))
-    program = model.compile()
-    for length in range(140):
-        x = np.random.default_rng(length).standard_normal((16, length), np.float32)
-        assert_same(program.run({"x": x})["y"], np.sort(x))
+    fed = model.input("x", (rows, "n"))
+    model.output("up", ops.sort(fed))
+    model.output("down", ops.sort(fed, descending=True))
+    program = model.compile(isa=isa)
+    for length in (*range(140), 256, 1000, 4096, 40_001, 2**18 // rows):
+        x = np.random.default_rng(length).standard_normal((rows, length), np.float32)
+        x[:, 9:12:2], x[:, 4:5], x[:, 5:6] = 0, np.inf, -np.inf
+        up, down = program.run({"x": x}).values()
+        assert_same(up, np.sort(x))
+        assert_same(down, np.sort(x)[:, ::-1])
 
 
 @pytest.mark.parametrize("dtype", WIDTHS)

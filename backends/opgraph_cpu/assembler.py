@@ -134,6 +134,13 @@ class Assembler:
             function = f"stored_{name}.{source.type}"
             result.registers[result.type] = self._emit(function, registers, result)
             return
+        if kind is ops.Cast and (compute, result.type) == ("float32", "float64"):
+            result.registers[compute] = self._as_type(source, compute)  # widened once it is used
+            return
+        if kind is ops.Sum and compute == "float64" and source.registers.keys() == {"float32"}:
+            terms = [source.registers["float32"]]
+            result.registers[compute] = self._emit("sum.float32_to_float64", terms, result)
+            return
         if kind is ops.Cast:
             self._define(result, self._as_type(source, compute), compute)
             return

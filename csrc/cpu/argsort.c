@@ -87,19 +87,16 @@ static void sort_line(const sort_kernel *kernel, const tile_view *views, entry *
   }
 }
 
-/* The reverse of read_key, for all but NaN and -0. */
+/* The reverse of read_key for 64-bit types, but for NaN and -0. */
 static inline uint64_t bits_of_key(uint64_t key, og_dtype dtype) {
-  const uint64_t sign = UINT64_C(1) << (dtype == OG_FLOAT32 ? 31 : 63);
-  if (dtype == OG_UINT64) return key;
-  if (dtype == OG_FLOAT32) return (uint32_t)(key & sign ? key ^ sign : ~key);
-  return dtype == OG_INT64 || key & sign ? key ^ sign : ~key;
+  const uint64_t sign = UINT64_C(1) << 63;
+  return dtype == OG_UINT64 ? key : dtype == OG_INT64 || key & sign ? key ^ sign : ~key;
 }
 
 /* Without indices, a sort moves far less. Fails if a value cannot be told from its key. */
 static inline __attribute__((always_inline)) bool sort_keys_alone(const sort_kernel *kernel,
                                                                   const tile_view *views,
-                                                                  char *keys, og_dtype dtype) {
-  const int size = dtype == OG_FLOAT32 ? 4 : 8;
+                                                                  uint64_t *keys, og_dtype dtype) {
   const int64_t length = kernel->request.length;
   const uint64_t inversion = kernel->inversion;
   const tile_view values = views[VALUES], sorted = views[ORDER];
@@ -107,29 +104,35 @@ static inline __attribute__((always_inline)) bool sort_keys_alone(const sort_ker
   for (int64_t j = 0; j < length; j++) {
     const char *value = values.data + j * values.column;
     const uint64_t key = read_key(value, dtype);
-    lost |=
-        bits_of_key(key, dtype) ^ (size == 4 ? *(const uint32_t *)value : *(const uint64_t *)value);
-    if (size == 4) ((uint32_t *)keys)[j] = (uint32_t)(key ^ inversion);
-    else ((uint64_t *)keys)[j] = key ^ inversion;
+    lost |= bits_of_key(key, dtype) ^ *(const uint64_t *)value;
+    keys[j] = key ^ inversion;
   }
   if (lost) return false;
-  keys = sort_keys(keys, length, size);
-  for (int64_t j = 0; j < length; j++) {
-    char *to = sorted.data + j * sorted.column;
-    if (size == 4)
-      *(uint32_t *)to = (uint32_t)bits_of_key(((uint32_t *)keys)[j] ^ inversion, dtype);
-    else *(uint64_t *)to = bits_of_key(((uint64_t *)keys)[j] ^ inversion, dtype);
-  }
+  keys = sort_keys(keys, length);
+  for (int64_t j = 0; j < length; j++)
+    *(uint64_t *)(sorted.data + j * sorted.column) = bits_of_key(keys[j] ^ inversion, dtype);
   return true;
 }
 
 static void sort_values_of_line(const sort_kernel *kernel, const tile_view *views, entry *scratch) {
   const og_dtype dtype = kernel->request.dtype;
   const bool is_done =
-      dtype == OG_FLOAT32 ? sort_keys_alone(kernel, views, (char *)scratch, OG_FLOAT32)
-      : dtype == OG_INT64 ? sort_keys_alone(kernel, views, (char *)scratch, OG_INT64)
-                          : sort_keys_alone(kernel, views, (char *)scratch, dtype);
+      dtype == OG_INT64
+          ? sort_keys_alone(kernel, views, (uint64_t *)scratch, OG_INT64)
+          : dtype != OG_FLOAT32 && sort_keys_alone(kernel, views, (uint64_t *)scratch, dtype);
   if (!is_done) sort_line(kernel, views, scratch);
+}
+
+static inline void offer_to_heap(const sort_kernel *kernel, tile_view values, int64_t start,
+                                 int64_t end, entry *heap, og_dtype dtype) {
+  const uint64_t inversion = kernel->inversion;
+  uint64_t bound = heap[0].key;
+  for (int64_t j = start; j < end; j++) {
+    const uint64_t key = read_key(values.data + j * values.column, dtype) ^ inversion;
+    if (__builtin_expect(key >= bound, 1)) continue;
+    sift_down(heap, kernel->request.kept, 0, (entry){key, j});
+    bound = heap[0].key;
+  }
 }
 
 static void select_from_line(const sort_kernel *kernel, const tile_view *views, entry *heap) {
@@ -144,10 +147,9 @@ static void select_from_line(const sort_kernel *kernel, const tile_view *views, 
     if (skips && end <= length &&
         can_skip(floats + start, floats[heap[0].index], kernel->inversion))
       continue;
-    for (int64_t j = start; j < smaller(end, length); j++) {
-      const entry item = read_entry(kernel, values, j);
-      if (item.key < heap[0].key) sift_down(heap, kept, 0, item);
-    }
+    if (kernel->request.dtype == OG_INT64)
+      offer_to_heap(kernel, values, start, smaller(end, length), heap, OG_INT64);
+    else offer_to_heap(kernel, values, start, smaller(end, length), heap, kernel->request.dtype);
   }
   for (int64_t size = kept - 1; size >= 0; size--) {
     *(int64_t *)(views[ORDER].data + size * views[ORDER].column) = heap[0].index;
@@ -191,8 +193,12 @@ og_status setup_argsort(const og_device *device, const og_node *node, og_kernel 
   const int64_t length = values->shape[values->rank + axis],
                 kept = order->shape[order->rank + axis];
   const sort_request request = kernel->request =
-      (sort_request){values->dtype, og_integer(node->attributes, "descending", 0),
-                     strcmp(node->op, "sort") == 0, length, kept};
+      (sort_request){values->dtype,
+                     og_integer(node->attributes, "descending", 0),
+                     strcmp(node->op, "sort") == 0,
+                     length,
+                     kept,
+                     false};
   kernel->inversion = request.descending ? UINT64_MAX : 0;
   kernel->uses_heap = !request.gives_values && kept <= larger(length / LENGTH_PER_HEAP_ENTRY, 4);
   nest_add(&kernel->loops, values);
@@ -210,6 +216,9 @@ og_status setup_argsort(const og_device *device, const og_node *node, og_kernel 
     kernel->sort_together = device->isa->sort_together;
     kernel->group_rows = lanes;
     scratch_bytes = larger(scratch_bytes, 2 * length * device->isa->vector_bytes);
+  } else if (request.gives_values && request.dtype == OG_FLOAT32 && length >= 2 * lanes) {
+    kernel->sort_together = device->isa->sort_together;
+    kernel->request.takes_one_row = true;
   }
   kernel->groups_a_plane = divide_up(rows, kernel->group_rows);
   kernel->groups = kept ? planes * kernel->groups_a_plane : 0;

@@ -42,16 +42,17 @@ static void run_map_task(const void *argument, int64_t task, int thread) {
   int64_t tile = map->tiles * task / map->tasks, end = map->tiles * (task + 1) / map->tasks;
   int64_t column = tile % map->column_tiles * map->tile_columns;
   int64_t row = tile / map->column_tiles % map->row_tiles * map->tile_rows;
-  int64_t plane = tile / map->column_tiles / map->row_tiles;
+  nest_plane plane;
+  nest_find_plane(loops, tile / map->column_tiles / map->row_tiles, &plane);
   for (; tile < end; tile++) {
-    nest_views(loops, job->pointers, plane, row, column, views);
+    nest_views_in(loops, job->pointers, &plane, row, column, views);
     program_run(&map->program, smaller(map->tile_rows, nest_rows(loops) - row),
                 smaller(map->tile_columns, nest_columns(loops) - column), views, scratch);
     if ((column += map->tile_columns) < nest_columns(loops)) continue;
     column = 0;
     if ((row += map->tile_rows) < nest_rows(loops)) continue;
     row = 0;
-    plane++;
+    nest_next_plane(loops, &plane);
   }
 }
 

@@ -37,19 +37,42 @@ static inline int64_t nest_columns(const nest *loops) { return loops->shape[loop
 /* The number of row-by-column planes. */
 int64_t nest_planes(const nest *loops);
 
-/* Each operand's view from one element of a plane. */
-static inline void nest_views(const nest *loops, void *const *pointers, int64_t plane, int64_t row,
-                              int64_t column, tile_view *views) {
-  const int64_t *rows = loops->strides[loops->rank - 2], *columns = loops->strides[loops->rank - 1];
-  const int count = loops->operands;
-  for (int k = 0; k < count; k++)
-    views[k] =
-        (tile_view){(char *)pointers[k] + row * rows[k] + column * columns[k], rows[k], columns[k]};
-  for (int axis = loops->rank - 3; plane; axis--) {
-    int64_t index = plane % loops->shape[axis];
-    plane /= loops->shape[axis];
-    for (int k = 0; k < count; k++) views[k].data += index * loops->strides[axis][k];
+/* A plane's index along each of the outer axes. */
+typedef struct {
+  int64_t along[NEST_RANK];
+} nest_plane;
+
+static inline void nest_find_plane(const nest *loops, int64_t number, nest_plane *plane) {
+  for (int axis = loops->rank - 3; axis >= 0; axis--) {
+    plane->along[axis] = number ? number % loops->shape[axis] : 0;
+    if (number) number /= loops->shape[axis];
   }
+}
+
+/* Unlike finding it, this needs no division, which would cost as much as a small tile. */
+static inline void nest_next_plane(const nest *loops, nest_plane *plane) {
+  for (int axis = loops->rank - 3; axis >= 0 && ++plane->along[axis] == loops->shape[axis]; axis--)
+    plane->along[axis] = 0;
+}
+
+/* Each operand's view from one element of a plane. */
+static inline void nest_views_in(const nest *loops, void *const *pointers, const nest_plane *plane,
+                                 int64_t row, int64_t column, tile_view *views) {
+  const int64_t *rows = loops->strides[loops->rank - 2], *columns = loops->strides[loops->rank - 1];
+  const int count = loops->operands, outer = loops->rank - 2;
+  for (int k = 0; k < count; k++) {
+    int64_t offset = row * rows[k] + column * columns[k];
+    for (int axis = 0; axis < outer; axis++) offset += plane->along[axis] * loops->strides[axis][k];
+    views[k] = (tile_view){(char *)pointers[k] + offset, rows[k], columns[k]};
+  }
+}
+
+/* The same, for the plane with this number. */
+static inline void nest_views(const nest *loops, void *const *pointers, int64_t number, int64_t row,
+                              int64_t column, tile_view *views) {
+  nest_plane plane;
+  nest_find_plane(loops, number, &plane);
+  nest_views_in(loops, pointers, &plane, row, column, views);
 }
 
 #endif

@@ -4,11 +4,11 @@
 
 enum { FEW_BITS = 8, MOST_BITS = 11, FEWEST_FOR_MOST_BITS = 4096, MOST_INSERTED = 48 };
 
-/* Items have `size` bytes: a key of 4 or 8, or a sort_entry. Each size gets code of its own. */
+/* Items have `size` bytes: a key, or a sort_entry. Each size gets code of its own. */
 #define FOR_ANY_SIZE static inline __attribute__((always_inline))
 
 FOR_ANY_SIZE uint64_t key_of(const char *items, int64_t place, int size) {
-  return size == 4 ? ((const uint32_t *)items)[place] : *(const uint64_t *)(items + place * size);
+  return *(const uint64_t *)(items + place * size);
 }
 
 FOR_ANY_SIZE void sort_by_insertion(char *items, int64_t count, int size) {
@@ -63,6 +63,6 @@ sort_entry *sort_entries(sort_entry *entries, int64_t count) {
   return (sort_entry *)sort_items((char *)entries, count, sizeof *entries);
 }
 
-void *sort_keys(void *keys, int64_t count, int size) {
-  return size == 4 ? sort_items(keys, count, 4) : sort_items(keys, count, 8);
+uint64_t *sort_keys(uint64_t *keys, int64_t count) {
+  return (uint64_t *)sort_items((char *)keys, count, sizeof *keys);
 }

@@ -15,8 +15,8 @@ typedef struct {
 /* Sorts by rising key. `entries` has room for twice `count`; the result lies in either half. */
 sort_entry *sort_entries(sort_entry *entries, int64_t count);
 
-/* The same for keys alone, of 4 or 8 bytes. */
-void *sort_keys(void *keys, int64_t count, int size);
+/* The same for keys alone. */
+uint64_t *sort_keys(uint64_t *keys, int64_t count);
 
 enum { LONGEST_NETWORK_ROW = 2048 };
 
@@ -25,6 +25,7 @@ typedef struct sort_request {
   og_dtype dtype;
   bool descending, gives_values;
   int64_t length, kept;
+  bool takes_one_row; /* of float32 values, of any length, with scratch for twice as many */
 } sort_request;
 
 #endif

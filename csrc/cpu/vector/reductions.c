@@ -53,11 +53,12 @@ INLINE boolean has_true(const boolean *x, int64_t count) {
 
 enum { SHORTEST_ROW_ALONE = 8 };
 
-#define DEFINE_REDUCTION(name, T, Total, start, combine, dense, finish)                           \
+#define DEFINE_REDUCTION(name, T, ...) DEFINE_REDUCTION_TO(T, name, T, __VA_ARGS__)
+#define DEFINE_REDUCTION_TO(Result, name, T, Total, start, combine, dense, finish)                \
   __attribute__((noinline)) static void name##_##T##_together(int64_t rows, int64_t columns,      \
                                                               tile_view to, tile_view from) {     \
     Total totals[TAKEN_TOGETHER];                                                                 \
-    T stage[COLUMNS_A_PASS * TAKEN_TOGETHER];                                                     \
+    _Alignas(CACHE_LINE) T stage[COLUMNS_A_PASS * TAKEN_TOGETHER];                                \
     for (int64_t i = 0; i < rows; i++) totals[i] = start;                                         \
     for (int64_t j = 0; j < columns; j += COLUMNS_A_PASS) {                                       \
       const int64_t count = smaller(COLUMNS_A_PASS, columns - j);                                 \
@@ -70,20 +71,20 @@ enum { SHORTEST_ROW_ALONE = 8 };
           for (int64_t i = 0; i < rows; i++)                                                      \
             totals[i] = combine(totals[i], (&ELEMENT(T, x, k, 0))[i]);                            \
     }                                                                                             \
-    for (int64_t i = 0; i < rows; i++) stage[i] = (T)finish(totals[i]);                           \
-    copy_tile(sizeof(T), rows, 1, to, (tile_view){(char *)stage, sizeof(T), 0});                  \
+    for (int64_t i = 0; i < rows; i++) ((Result *)stage)[i] = (Result)finish(totals[i]);          \
+    copy_tile(sizeof(Result), rows, 1, to, (tile_view){(char *)stage, sizeof(Result), 0});        \
   }                                                                                               \
   static void name##_##T##_tile(int64_t rows, int64_t columns, const tile_view *const *views) {   \
     const tile_view to = *views[0], from = *views[1];                                             \
     const bool is_dense = from.column == sizeof(T) && columns >= SHORTEST_ROW_ALONE;              \
     for (int64_t i = 0; i < rows && is_dense; i++) {                                              \
       const T *x = &ELEMENT(T, from, i, 0);                                                       \
-      ELEMENT(T, to, i, 0) = (T)finish(dense(Total, start, combine));                             \
+      ELEMENT(Result, to, i, 0) = (Result)finish(dense(Total, start, combine));                   \
     }                                                                                             \
     for (int64_t i = 0; i < rows && !is_dense && rows < FEWEST_TOGETHER; i++) {                   \
       Total total = start;                                                                        \
       for (int64_t j = 0; j < columns; j++) total = combine(total, ELEMENT(T, from, i, j));       \
-      ELEMENT(T, to, i, 0) = (T)finish(total);                                                    \
+      ELEMENT(Result, to, i, 0) = (Result)finish(total);                                          \
     }                                                                                             \
     for (int64_t i = 0; i < rows && !is_dense && rows >= FEWEST_TOGETHER; i += TAKEN_TOGETHER)    \
       name##_##T##_together(smaller(TAKEN_TOGETHER, rows - i), columns, from_element(to, i, 0),   \
@@ -124,10 +125,12 @@ enum { SHORTEST_ROW_ALONE = 8 };
   REDUCING_INTEGERS(X, int64, uint64, INT64_MIN, INT64_MAX)
 
 REDUCTIONS(DEFINE_REDUCTION)
+DEFINE_REDUCTION_TO(float64, wide_sum, float32, double, 0, ADDED, IN_LANES, TOTAL)
 
 // clang-format off
 const tile_entry WITH_ISA(reductions)[] = {
     REDUCTIONS(REDUCTION_ENTRY)
+    {"sum.float32_to_float64", wide_sum_float32_tile, 1, sizeof(float64), 2, true},
     UNSIGNED_ENTRIES(int8) UNSIGNED_ENTRIES(int16) UNSIGNED_ENTRIES(int32) UNSIGNED_ENTRIES(int64)
     {0},
 };

@@ -1,6 +1,5 @@
 /* Sorting short rows side by side, one in each lane. A fixed network of exchanges then needs
- * neither branches nor shuffles. Each key is a signed integer; to sort indices, it ends with its
- * index. */
+ * neither branches nor shuffles. To sort indices, each key ends with its index. */
 #include "simd.h"
 
 #include "../cpu.h"
@@ -10,12 +9,12 @@
 enum { MOST_INSERTED = 16, INDEX_BITS = 12 };
 _Static_assert(LONGEST_NETWORK_ROW <= 1 << INDEX_BITS, "room for each index");
 
-/* `line` is how many vectors hold one key of every row. */
+/* `line` is how many vectors hold one key of every row: one of floats, or two of int64. */
 INLINE void exchange(bits *low, bits *high, int line) {
   UNROLLED(v, line) {
-    const bits a = low[v], b = high[v];
-    const bits difference = (a ^ b) & (line == 1 ? a > b : (bits)((int64v)a > (int64v)b));
-    low[v] = a ^ difference, high[v] = b ^ difference;
+    const bits a = low[v], b = high[v], difference = (a ^ b) & (bits)((int64v)a > (int64v)b);
+    low[v] = line == 1 ? (bits)min_or_second((float32v)a, (float32v)b) : a ^ difference;
+    high[v] = line == 1 ? (bits)max_or_second((float32v)a, (float32v)b) : b ^ difference;
   }
 }
 
@@ -31,6 +30,8 @@ INLINE void sort_by_network(bits *keys, int64_t length, int line) {
            n++, place = n + (n & -bit) + wanted)
         exchange(keys + place * line, keys + (place + distance) * line, line);
 }
+
+#include "long_sort.h"
 
 /* Each key passes through the first `kept`, and leaves behind what is smaller. */
 static void select_by_insertion(bits *keys, int64_t length, int64_t kept) {
@@ -55,19 +56,45 @@ INLINE bits needs_index(bits x, og_dtype dtype) {
   return (bits){0};
 }
 
-static bool sort_values(const sort_request *request, bits *keys) {
+/* From values to keys, and back. Fails if a value needs its index. */
+static bool swap_values_and_keys(const sort_request *request, bits *keys, int64_t count,
+                                 bool to_keys) {
   const og_dtype dtype = request->dtype;
-  const int32 inversion = -request->descending;
-  const int64_t vectors = request->length * (dtype == OG_FLOAT32 ? 1 : 2);
+  const int32 inversion = !request->descending ? 0 : dtype == OG_FLOAT32 ? INT32_MIN : -1;
   bits is_refused = {0};
-  for (int64_t v = 0; v < vectors; v++) {
-    is_refused |= needs_index(keys[v], dtype);
-    keys[v] = in_order(keys[v], dtype) ^ inversion;
+  for (int64_t v = 0; v < count; v++) {
+    const bits x = keys[v];
+    is_refused |= needs_index(x, dtype);
+    if (dtype == OG_FLOAT32) keys[v] = x ^ inversion;
+    else keys[v] = to_keys ? in_order(x, dtype) ^ inversion : in_order(x ^ inversion, dtype);
   }
-  if (any_lane(is_refused)) return false;
-  if (dtype == OG_FLOAT32) sort_by_network(keys, request->length, 1);
+  return !any_lane(is_refused);
+}
+
+static bool sort_values(const sort_request *request, bits *keys) {
+  const int64_t count = request->length * (request->dtype == OG_FLOAT32 ? 1 : 2);
+  if (!swap_values_and_keys(request, keys, count, true)) return false;
+  if (request->dtype == OG_FLOAT32) sort_by_network(keys, request->length, 1);
   else sort_by_network(keys, request->length, 2);
-  for (int64_t v = 0; v < vectors; v++) keys[v] = in_order(keys[v] ^ inversion, dtype);
+  swap_values_and_keys(request, keys, count, false);
+  return true;
+}
+
+static bool sort_one_row(const sort_request *request, const tile_view *views, bits *keys) {
+  const int64_t length = request->length;
+  int64_t count = 2;
+  while (count * LANES < length) count *= 2;
+  copy_tile(4, 1, length, (tile_view){(char *)keys, 0, 4}, views[0]);
+  const float last = request->descending ? -INFINITY : INFINITY;
+  for (int64_t j = length; j < count * LANES; j++) ((float *)keys)[j] = last;
+  if (!swap_values_and_keys(request, keys, count, true)) return false;
+  sort_across_lanes(keys, count);
+  swap_values_and_keys(request, keys, count, false);
+  const tile_view to = {views[1].data, count * views[1].column, views[1].column};
+  const tile_view from = {(char *)keys, 4, VECTOR_BYTES};
+  const int64_t full = length / count;
+  copy_tile(4, full, count, to, from);
+  copy_tile(4, 1, length % count, from_element(to, full, 0), from_element(from, full, 0));
   return true;
 }
 
@@ -109,6 +136,7 @@ static bool sort_indices(const sort_request *request, bits *keys) {
 bool WITH_ISA(sort_together)(const sort_request *request, int64_t rows, const tile_view *views,
                              char *scratch) {
   const int size = og_dtype_size(request->dtype), result_size = request->gives_values ? size : 8;
+  if (request->takes_one_row) return sort_one_row(request, views, (bits *)scratch);
   if (rows < LANES) memset(scratch, 0, (size_t)(request->length * LANES * size));
   copy_tile(size, rows, request->length, (tile_view){scratch, size, LANES * size}, views[0]);
   if (!(request->gives_values ? sort_values : sort_indices)(request, (bits *)scratch)) return false;

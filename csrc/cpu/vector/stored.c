@@ -5,24 +5,34 @@
 #include "copies.h"
 
 /* The first argument, `a`, is a First; `b` and `c` are of type T. */
-#define DEFINE_STORED(name, T, Result, First, arity, expression)                                \
-  static void name##_##T##_tile(int64_t rows, int64_t columns, const tile_view *const *views) { \
-    const tile_view to = *views[0], first = *views[1], second = *views[arity > 1 ? 2 : 1],      \
-                    last = *views[arity];                                                       \
-    const bool is_dense = to.column == sizeof(Result) && first.column == sizeof(First) &&       \
-                          second.column == sizeof(T) && last.column == sizeof(T);               \
-    if (columns > 1 && !is_dense) {                                                             \
-      const int sizes[] = {sizeof(Result), sizeof(First), sizeof(T), sizeof(T)};                \
-      run_staged(name##_##T##_tile, arity, sizes, false, rows, columns, views);                 \
-      return;                                                                                   \
-    }                                                                                           \
-    for (int64_t i = 0; i < rows; i++)                                                          \
-      _Pragma("GCC ivdep") for (int64_t j = 0; j < columns; j++) {                              \
-        const First a = (&ELEMENT(First, first, i, 0))[j];                                      \
-        __attribute__((unused)) const T b = (&ELEMENT(T, second, i, 0))[j],                     \
-                                        c = (&ELEMENT(T, last, i, 0))[j];                       \
-        (&ELEMENT(Result, to, i, 0))[j] = (Result)(expression);                                 \
-      }                                                                                         \
+#define DEFINE_STORED(name, T, Result, First, arity, expression)                                 \
+  INLINE void name##_##T##_row(Result *y, const First *first, const T *second, const T *last,    \
+                               int64_t columns, int step) {                                      \
+    const T repeated = *second;                                                                  \
+    _Pragma("GCC ivdep") for (int64_t j = 0; j < columns; j++) {                                 \
+      __attribute__((unused)) const T a = first[j], b = step ? second[j] : repeated,             \
+                                      c = arity == 3 ? last[j] : 0;                              \
+      y[j] = (Result)(expression);                                                               \
+    }                                                                                            \
+  }                                                                                              \
+  static void name##_##T##_tile(int64_t rows, int64_t columns, const tile_view *const *views) {  \
+    const tile_view to = *views[0], first = *views[1], second = *views[arity > 1 ? 2 : 1],       \
+                    last = *views[arity];                                                        \
+    const bool repeats = arity == 2 && second.column == 0;                                       \
+    const bool is_dense = to.column == sizeof(Result) && first.column == sizeof(First) &&        \
+                          (repeats || (second.column == sizeof(T) && last.column == sizeof(T))); \
+    if (columns > 1 && !is_dense) {                                                              \
+      const int sizes[] = {sizeof(Result), sizeof(First), sizeof(T), sizeof(T)};                 \
+      run_staged(name##_##T##_tile, arity, sizes, false, rows, columns, views);                  \
+      return;                                                                                    \
+    }                                                                                            \
+    for (int64_t i = 0; i < rows && columns; i++) {                                              \
+      Result *y = &ELEMENT(Result, to, i, 0);                                                    \
+      const First *a = &ELEMENT(First, first, i, 0);                                             \
+      const T *b = &ELEMENT(T, second, i, 0), *c = &ELEMENT(T, last, i, 0);                      \
+      if (repeats) name##_##T##_row(y, a, b, c, columns, 0);                                     \
+      else name##_##T##_row(y, a, b, c, columns, 1);                                             \
+    }                                                                                            \
   }
 
 #define STORED_ENTRY(name, T, Result, First, arity, expression) \
