@@ -24,6 +24,7 @@ from opgraph_cpu import CpuBackend
 
 ADD = "add/float32/ordinary"
 ABSTRACT = {
+    "ArgExtreme",
     "CacheWrite",
     "Binary",
     "ByElement",

@@ -67,6 +67,10 @@ def _concat(a: ops.Value, b: ops.Value) -> list[ops.Value]:
     return [ops.concat([a, b[:, :0], b[:, :3], a], 1), ops.concat([b, a]), ops.tile(a, [2, 3])]
 
 
+def _orders(x: ops.Value) -> list[ops.Value]:
+    return [ops.sort(x), ops.argsort(x, 0), ops.argmax(x, 0), ops.argmin(x, last=True)]
+
+
 def _sizes(x: ops.Value) -> ops.Value:
     (length,) = x.builder.apply(ops.Sizes(ODD[1], x.dtype), ())
     return x * length + ops.arange(x, ODD[1], dtype=x.dtype)
@@ -133,6 +137,7 @@ ROWS = (
     Row("cumsum", ops.cumsum, NUMBERS, families.scan, SUM),
     Row("cumprod", ops.cumprod, NUMBERS, families.scan, FORMULA, factors),
     Row("argsort", ops.argsort, ANY, families.ordering),
+    Row("sort", _orders, ANY, plain(ODD)),
     Row("softmax", ops.softmax, FLOATS, families.softmax, FORMULA),
     Row("log_softmax", ops.log_softmax, FLOATS, families.softmax, CANCELLING),
     Row("layer_norm", ops.layer_norm, FLOATS, families.norm, CANCELLING),
