@@ -22,6 +22,7 @@ from opgraph.ops.operation import Operation
 from opgraph.ops.value import Value
 
 MAX_NESTING = 64
+MAX_NODES = 2**22
 _MOST_EAGER_BYTES = 1024
 _MOST_LAZY_STEPS = 100
 
@@ -114,6 +115,7 @@ class GraphBuilder:
         origins = self._origins or (Origin(name, kind, user_location()),)
         with Blame(*(() if self._origins else origins)):
             operation.check_arity(len(operands))
+            require_node_count(len(self.nodes) + 1)
             values = self.as_values(operation, operands)
             if isinstance(operation, ops.GraphOperation):
                 return operation.expand(self, values, f"{name}/")
@@ -192,6 +194,13 @@ class GraphBuilder:
             else self.constant(item, operation.constant_dtype(position, item, peers))
             for position, item in enumerate(operands)
         ]
+
+
+def require_node_count(count: int) -> None:
+    if count > MAX_NODES:
+        raise GraphError(
+            f"expected at most {MAX_NODES:,} nodes, nested ones included, found {count:,}"
+        )
 
 
 def infer(operation: Operation, descs: Sequence[TensorDesc]) -> Sequence[TensorDesc]:

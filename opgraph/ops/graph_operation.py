@@ -11,7 +11,7 @@ from opgraph.ir.dtypes import DType
 from opgraph.ir.graph import Graph, Node, as_names, order_nodes
 from opgraph.ir.origin import Blame, blame_call
 from opgraph.ir.signature import match_shapes
-from opgraph.ops.builder import MAX_NESTING, GraphBuilder, builder_of
+from opgraph.ops.builder import MAX_NESTING, GraphBuilder, builder_of, require_node_count
 from opgraph.ops.operation import Operation
 from opgraph.ops.value import Value
 from opgraph.ops.views import expect_shape
@@ -47,6 +47,8 @@ class GraphOperation(Operation):
             self._depth: int = 1 + max((graph._depth for graph in nested), default=0)
             if self._depth > MAX_NESTING:
                 raise GraphError(f"expected graphs nested at most {MAX_NESTING} deep")
+            self._size: int = len(self.nodes) + sum(graph._size for graph in nested)
+            require_node_count(self._size)
 
     @classmethod
     def from_graph(cls, graph: Graph) -> GraphOperation:

@@ -18,15 +18,18 @@ from opgraph.importers.onnx.reader import GraphReader, Scope
 from opgraph.importers.survey import refuse_unsupported
 from opgraph.importers.variants import Assumptions, LoadedModel, Source
 from opgraph.ir.desc import TensorDesc
-from opgraph.ir.origin import Blame, Origin
+from opgraph.ir.origin import Blame, Origin, blame_call
 from opgraph.model import Model
 from opgraph.ops import Value
+from opgraph.ops.builder import require_node_count
 
 
 def load_onnx(source: str | os.PathLike[str] | onnx.ModelProto) -> LoadedModel:
     # It may be read again later, when the caller could have changed it.
     file = OnnxFile(copy.deepcopy(source) if isinstance(source, onnx.ModelProto) else source)
     refuse_unsupported(survey.problems(file.proto), file.label)
+    with blame_call(file.label):
+        require_node_count(survey.node_count(file.proto))
     graph = file.proto.graph
     if not graph.output:
         raise ModelFileError(f"{file.label}: expected a graph with an output, found none")

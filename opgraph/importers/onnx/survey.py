@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import onnx
 
 from opgraph.importers.onnx import table
 from opgraph.importers.onnx.node import type_name
 from opgraph.ir.dtypes import KINDS
+from opgraph.ops.builder import MAX_NESTING
 
 _DTYPE_ATTRIBUTES = ("to", "dtype", "output_dtype")
 _KINDS_OF_TYPE = {"sequence_type": "sequence", "optional_type": "optional", "map_type": "map"}
@@ -39,6 +40,23 @@ def used_names(model: onnx.ModelProto) -> set[str]:
             used.update(node.input)
             pending += [attribute.g for attribute in node.attribute if attribute.HasField("g")]
     return used - {""}
+
+
+def node_count(model: onnx.ModelProto) -> int:
+    """With every call of a function spelled out, which a short file can make astronomical."""
+    functions, sizes = local_functions(model), dict[FunctionKey, int]()
+
+    def count(nodes: Sequence[onnx.NodeProto], depth: int) -> int:
+        total = len(nodes)
+        for node in nodes if functions and depth <= MAX_NESTING else ():
+            if (key := function_key(node)) in functions and key not in sizes:
+                sizes[key] = 0  # the reader refuses a function that calls itself
+                sizes[key] = count(functions[key].node, depth + 1)
+            branches = (count(a.g.node, depth + 1) for a in node.attribute if a.HasField("g"))
+            total += sizes.get(key, 0) + max(branches, default=0)
+        return total
+
+    return count(model.graph.node, 0)
 
 
 def problems(model: onnx.ModelProto) -> Iterator[tuple[str, str]]:
