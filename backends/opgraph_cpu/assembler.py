@@ -6,7 +6,7 @@ result is narrowed to its dtype, so fused and unfused nodes round alike.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import attrs
 
@@ -29,7 +29,7 @@ _COMPARISONS = {ops.Equal, ops.NotEqual, ops.Less, ops.LessEqual}
 _MIRRORED: dict[type, str] = {ops.Greater: "less", ops.GreaterEqual: "less_equal"}
 _ORDERINGS = {*_COMPARISONS, *_MIRRORED}
 # What vector/stored.c can do without widening, by the type of the last argument.
-_STORED = {
+_STORED: dict[str, Collection[type]] = {
     "boolean": _LOGIC,
     "float16": {*_ORDERINGS, ops.Abs, ops.Negative, ops.Where},
     "float32": _ORDERINGS,
