@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cached_property
 
 import attrs
 
@@ -44,17 +45,27 @@ def origins_of(nodes: Iterable[Node]) -> tuple[Origin, ...]:
 
 
 class Wiring:
-    """Who writes and who reads each tensor of a graph."""
+    """Who writes and who reads each tensor of a graph. A pass pays only for what it asks."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.position = {node: index for index, node in enumerate(graph.nodes)}
-        self.writers = {name: node for node in graph.nodes for name in node.outputs}
-        self.readers: dict[str, list[Node]] = defaultdict(list)
-        for node in graph.nodes:
-            for name in node.inputs:
-                self.readers[name].append(node)
         self._results = set(graph.results)
+
+    @cached_property
+    def position(self) -> dict[Node, int]:
+        return {node: index for index, node in enumerate(self.graph.nodes)}
+
+    @cached_property
+    def writers(self) -> dict[str, Node]:
+        return {name: node for node in self.graph.nodes for name in node.outputs}
+
+    @cached_property
+    def readers(self) -> dict[str, list[Node]]:
+        readers = defaultdict(list)
+        for node in self.graph.nodes:
+            for name in node.inputs:
+                readers[name].append(node)
+        return readers
 
     def escapes(self, tensor: str, members: Collection[Node]) -> bool:
         """Whether anything but `members` needs `tensor`."""
