@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -119,11 +119,9 @@ def derive(
     ]
 
 
-def is_transpose(a: Constant, b: Constant) -> bool:
-    """Whether `a` is a view of `b` with its axes reversed."""
-    if isinstance(a, LazyArray) or isinstance(b, LazyArray):
-        return a.T is b
-    return a.dtype == b.dtype and all(
-        a.T.__array_interface__[key] == b.__array_interface__[key]
-        for key in ("data", "shape", "strides")
-    )
+def view_key(constant: Constant) -> Hashable:
+    """Equal for the same view of the same values, such as `a.T.T` and `a`, while those live."""
+    if isinstance(constant, LazyArray):
+        return id(constant)
+    interface = constant.__array_interface__
+    return constant.dtype, interface["data"][0], interface["shape"], interface["strides"]

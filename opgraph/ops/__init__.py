@@ -205,7 +205,9 @@ from opgraph.ops.ordering import (
     sort,
     top_k,
 )
+from opgraph.ops.pooling import Pool, avg_pool, lp_pool, max_pool
 from opgraph.ops.reductions import Max, Mean, Min, Prod, Reduction, Sum, max, mean, min, prod, sum
+from opgraph.ops.rotation import Rotary, rotary, rotary_frequencies, rotary_tables
 from opgraph.ops.serving import (
     copy_blocks,
     pack_tokens,
@@ -280,7 +282,6 @@ if TYPE_CHECKING:
     )
     from opgraph.ops.contraction import einsum
     from opgraph.ops.parallel import column_parallel_linear, row_parallel_linear, shard
-    from opgraph.ops.pooling import Pool, avg_pool, lp_pool, max_pool
     from opgraph.ops.quantization import (
         dequantize,
         dequantizing_linear,
@@ -289,14 +290,11 @@ if TYPE_CHECKING:
         quantize,
     )
     from opgraph.ops.resampling import Sampling, resize
-    from opgraph.ops.rotation import Rotary, rotary, rotary_frequencies, rotary_tables
 else:
     __getattr__, __dir__ = on_first_use(
         globals(),
         ".contraction",
         ".quantization",
-        ".rotation",
-        ".pooling",
         ".resampling",
         ".communicating",
         ".parallel",
