@@ -33,26 +33,25 @@ def load(engine: str, path: str, threads: int, turns: list[np.ndarray]) -> dict[
     return {TASK: Task(serve_next_turn, serve_next_turn)}
 
 
-def serve(lengths: np.ndarray, threads: int) -> dict[str, float]:
-    """Each engine's seconds for all the requests."""
+def serve(lengths: np.ndarray, threads: int) -> np.ndarray:
+    """Each engine's seconds for all the requests, and in a second row for the same ones again."""
     turns = np.array_split(lengths, -(-len(lengths) // REQUESTS_IN_A_TURN))
     names, path = list(ENGINES), download_minilm()
-    field = {name: Contestant(partial(load, name, path, threads, turns)) for name in names}
-    seconds, outputs = dict.fromkeys(names, 0.0), {}
+    field = [Contestant(partial(load, name, path, threads, turns * 2)) for name in names]
+    seconds, outputs = np.zeros((2 * len(turns), len(names))), {}
     try:
-        for contestant in field.values():
+        for contestant in field:
             contestant.wait_until_loaded()
-        for turn in range(len(turns)):
-            for name in np.roll(names, turn).tolist():
-                elapsed, *outputs[name] = field[name].results(TASK)
-                seconds[name] += float(elapsed)
-            error = np.max([relative_error(outputs["opgraph"], outputs[name]) for name in names])
+        for turn, row in enumerate(seconds):
+            for engine in np.roll(range(len(names)), turn):
+                row[engine], *outputs[names[engine]] = field[engine].results(TASK)
+            error = np.max([relative_error(outputs["opgraph"], each) for each in outputs.values()])
             if not error < TOLERANCE:
                 raise SystemExit(f"the outputs differ from a peer's by {error:.1e}")
     finally:
-        for contestant in field.values():
+        for contestant in field:
             contestant.close()
-    return seconds
+    return seconds.reshape(2, len(turns), len(names)).sum(axis=1)
 
 
 def main() -> None:
@@ -62,14 +61,16 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    titles = ["Tokens", "Distinct lengths", *ENGINES, "Speed-up"]
+    titles = ["Tokens", "Requests", *ENGINES, "Speed-up"]
     print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
     for longest in options.longest:
         lengths = np.random.default_rng(options.seed).integers(4, longest + 1, options.requests)
-        seconds = serve(lengths, options.threads)
-        times = [format_time(total / options.requests) for total in seconds.values()]
-        speed_up = min(seconds[name] for name in ENGINES if name != "opgraph") / seconds["opgraph"]
-        print(f"| 4 to {longest} | {len(set(lengths))} | {' | '.join(times)} | {speed_up:.2f}x |")
+        labels = [f"{len(lengths)}, of {len(set(lengths))} lengths", "The same again"]
+        for label, row in zip(labels, serve(lengths, options.threads), strict=True):
+            seconds = dict(zip(ENGINES, row / len(lengths), strict=True))
+            times = " | ".join(map(format_time, seconds.values()))
+            ours = seconds.pop("opgraph")
+            print(f"| 4 to {longest} | {label} | {times} | {min(seconds.values()) / ours:.2f}x |")
 
 
 if __name__ == "__main__":

@@ -8,9 +8,11 @@ from itertools import starmap
 from operator import itemgetter
 from typing import Any
 
+import numpy as np
+
 from opgraph import logs
-from opgraph.errors import ArgumentError, OutOfMemoryError
-from opgraph.ir import dims
+from opgraph.errors import ArgumentError, OpGraphError, OutOfMemoryError
+from opgraph.ir import dims, dtypes
 from opgraph.ir.desc import TensorDesc
 from opgraph.ir.dims import Bindings
 from opgraph.ir.graph import Graph
@@ -119,7 +121,9 @@ class Program:
                     execution.check(status)
                 del written  # before the next outputs are made
                 if not runner.recall(read):
-                    break
+                    if not (converted := self._converted(read)):
+                        break
+                    feeds = dict(zip(self.inputs, read, strict=True)) | converted
             call = self.call(feeds, out, state, resident)
             execution = self._attach(runner, call)
             execution.run()
@@ -205,6 +209,17 @@ class Program:
             return self._idle.pop()
         except IndexError:
             return self._new_runner()
+
+    def _converted(self, feeds: Iterable[Any]) -> dict[str, Any]:
+        """Those that are arrays of another dtype, in their own."""
+        try:
+            return {
+                name: dtypes.convert(feed, desc.dtype)
+                for (name, desc), feed in zip(self.inputs.items(), feeds, strict=True)
+                if type(feed) is np.ndarray and feed.dtype != desc.dtype
+            }
+        except OpGraphError:  # which a Call raises again, with the input's name
+            return {}
 
     def _attach(self, runner: Runner, call: Call) -> Execution:
         try:
