@@ -18,7 +18,7 @@ LAYOUTS = {
     "og_backend": "size abi_version last_error open close memory_info allocate release copy "
     "create_stream synchronize destroy_stream setup allocate_pinned release_pinned create_event "
     "record_event wait_event elapsed_seconds destroy_event begin_capture end_capture replay "
-    "destroy_capture enter leave",
+    "destroy_capture enter leave run_tasks",
     "og_kernel_library": "size abi_version last_error setup",
     "og_kernel": "size workspace_bytes bind launch unbind destroy",
     "og_attribute": "name count integers floats text",

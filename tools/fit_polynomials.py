@@ -78,24 +78,16 @@ def main() -> None:
         7,
     )
     fit(
-        "tanh: (tanh(x) - x) / x^3 in x^2",
-        lambda s: (np.tanh(s**0.5) / s**0.5 - 1) / s,
-        lambda s: s,
-        0,
-        0.625**2,
-        4,
-    )
-    fit(
         "erf: erf(x) / x in x^2", lambda s: special.erf(s**0.5) / s**0.5, np.ones_like, 0, 0.9**2, 5
     )
     fit("erfc: log2(erfc(a))", lambda a: np.log2(special.erfc(a)), special.erfc, 0.9, 4, 6)
     fit(
-        "gelu: (p(a) - 1) / a, where P(-a) = 1 / (2 p(a)^16)",
-        lambda a: ((2 * gelu_tail(a)) ** (-1 / 16) - 1) / a,
-        lambda a: 8 * a * (2 * gelu_tail(a)) ** (17 / 16),
+        "gelu: (p(a) - p(0)) / a, where P(-a) = 1 / p(a)^8",
+        lambda a: (gelu_tail(a) ** (-1 / 8) - 2 ** (1 / 8)) / a,
+        lambda a: 8 * a * gelu_tail(a) ** (9 / 8),
         0,
         6,
-        6,
+        7,
     )
     fit(
         "gelu in csrc/mlu/functions.h: log2(P(-a))",

@@ -12,7 +12,7 @@ import attrs
 
 import opgraph as og
 from opgraph import ops
-from opgraph_cpu.registers import Line, encode, merge_pairs
+from opgraph_cpu.registers import Line, encode, tidy
 
 _ARITHMETIC_TYPES = {
     **dict.fromkeys(("boolean", "int8", "int16", "int32", "uint8", "uint16"), "int32"),
@@ -107,7 +107,7 @@ class Assembler:
             if register >= 0 or register in outputs:
                 register = self._emit(copy_function(value.desc), [register], value)
             outputs[register] = output
-        code = merge_pairs(self._code, outputs)
+        code = tidy(self._code, outputs)
         return {
             "functions": " ".join(line.function for line in code),
             "code": encode(code, outputs, first_output + len(outputs)),
@@ -155,6 +155,9 @@ class Assembler:
             name, registers = _MIRRORED[kind], registers[::-1]
         elif kind is ops.BitwiseNot and result.type == "boolean":
             name = "logical_not"
+        elif kind is ops.Clip and compute == "float32":  # pairs are faster in a chain
+            name = "minimum"
+            registers[:2] = [self._emit("maximum.float32", registers[:2], result)]
         register = self._emit(f"{name}.{compute}", registers, result)
         if kind in _COMPARISONS or kind in _MIRRORED:
             result.registers[mask] = register

@@ -1,4 +1,4 @@
-"""The last steps of assembly: merging pairs of lines, and sharing scratch registers."""
+"""The last steps of assembly: tidying the lines, and sharing scratch registers."""
 
 from __future__ import annotations
 
@@ -8,9 +8,7 @@ from typing import NamedTuple
 
 import opgraph as og
 
-# A function's name joins those of its steps. Each later step is commutative, so order is free.
-_CHAINS = ["add_add", "add_multiply", "multiply_add", "multiply_multiply", "multiply_multiply_add"]
-_MERGED = {f"{chain}.float32" for chain in _CHAINS}
+_COMMUTATIVE = {"add.float32", "multiply.float32"}
 
 
 class Line(NamedTuple):
@@ -22,31 +20,35 @@ class Line(NamedTuple):
     one_column: bool
 
 
-def merge_pairs(code: Sequence[Line], outputs: Collection[int]) -> list[Line]:
-    """Save a pass over the tile where two cheap lines have a function that does both."""
+def tidy(code: Sequence[Line], outputs: Collection[int]) -> list[Line]:
+    """Fewer trips to memory. A result stays in the processor's registers if it is the first
+    argument of the next line."""
     uses = Counter([*outputs, *(register for line in code for register in line.arguments)])
-    lines: dict[int, Line] = {}
+    lines: list[Line] = []
     for line in code:
-        for position, register in enumerate(line.arguments):
-            first = lines.get(register)
-            if first is None or uses[register] > 1:
-                continue
-            function = f"{first.function.removesuffix('.float32')}_{line.function}"
-            if (
-                function in _MERGED
-                and len(line.arguments) == 2
-                and first.one_column == line.one_column
-            ):
-                arguments = (*first.arguments, line.arguments[1 - position])
-            elif line.function == "mean.float32" and _is_square(first):
-                function, arguments = "square_mean.float32", first.arguments[:1]
-            else:
-                continue
-            line = line._replace(function=function, arguments=arguments)
-            del lines[register]
-            break
-        lines[line.result] = line
-    return list(lines.values())
+        last = lines[-1] if lines else None
+        if last and line.function in _COMMUTATIVE and line.arguments[1] == last.result:
+            line = line._replace(arguments=line.arguments[::-1])
+        is_only_use = last and line.arguments[0] == last.result and uses[last.result] == 1
+        if is_only_use and (merged := _merged(lines, line)):
+            lines[-1] = merged
+        else:
+            lines.append(line)
+    return lines
+
+
+def _merged(lines: Sequence[Line], line: Line) -> Line | None:
+    """One line for `line` and the last of `lines`, which makes its first argument."""
+    inner = lines[-1]
+    if line.function == "mean.float32" and _is_square(inner):
+        return line._replace(function="square_mean.float32", arguments=inner.arguments[:1])
+    is_pair = {inner.function, line.function} <= _COMMUTATIVE
+    if is_pair and inner.one_column == line.one_column and len(lines) > 1:
+        waiting = lines[-2].result
+        if line.arguments[1] == waiting and waiting not in inner.arguments:
+            function = f"{line.function.removesuffix('.float32')}_{inner.function}"
+            return line._replace(function=function, arguments=(waiting, *inner.arguments))
+    return None
 
 
 def _is_square(line: Line) -> bool:

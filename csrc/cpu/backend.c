@@ -11,6 +11,9 @@
 
 enum { HUGE_PAGE = 2 << 20, DLPACK_CPU = 1 };
 
+/* Each device is followed by a copy for the kernels that tasks launch. */
+enum { ONE_THREAD_TWIN = 1 };
+
 typedef struct {
   const char *name;
   const cpu_isa *kernels;
@@ -55,7 +58,7 @@ static og_status open_device(int32_t index, og_attributes options, og_device **o
   if (!chosen)
     return og_fail(OG_FAILED, "expected an isa that this processor has (%s), found '%.40s'", names,
                    wanted);
-  og_device *device = *opened = calloc(1, sizeof *device);
+  og_device *device = *opened = calloc(1 + ONE_THREAD_TWIN, sizeof *device);
   if (!device) return og_fail(OG_OUT_OF_MEMORY, "no memory for a device");
   device->isa = chosen->kernels;
   device->narrow = chosen->narrow;
@@ -72,6 +75,8 @@ static og_status open_device(int32_t index, og_attributes options, og_device **o
   };
   _Static_assert(sizeof properties == sizeof device->properties, "one slot per property");
   memcpy(device->properties, properties, sizeof properties);
+  device[ONE_THREAD_TWIN] = *device;
+  device[ONE_THREAD_TWIN].threads = 1;
   facts->alignment = CACHE_LINE;
   facts->padding = 0;
   facts->host_memory = 1;
@@ -153,9 +158,24 @@ static og_status setup(og_device *device, const og_node *node, og_kernel **kerne
       {"grouped_matmul", setup_grouped_matmul},
       {"attention", setup_attention},
   };
+  if (og_integer(node->attributes, "in_task", 0)) device += ONE_THREAD_TWIN;
   for (size_t i = 0; i < sizeof kernels / sizeof *kernels; i++)
     if (strcmp(kernels[i].op, node->op) == 0) return kernels[i].setup(device, node, kernel);
   return og_fail(OG_FAILED, "there is no kernel called '%.40s'", node->op);
+}
+
+typedef struct {
+  og_task task;
+  void *job;
+} outside_job;
+
+static void run_outside_task(const void *argument, int64_t task, int thread) {
+  const outside_job *outside = argument;
+  outside->task(outside->job, task, thread);
+}
+
+static void run_outside_tasks(og_device *device, og_task task, void *job, int64_t count) {
+  run_tasks(run_outside_task, &(outside_job){task, job}, count, device->threads);
 }
 
 OG_BACKEND_ENTRY {
@@ -173,6 +193,7 @@ OG_BACKEND_ENTRY {
       .synchronize = synchronize,
       .destroy_stream = destroy_stream,
       .setup = setup,
+      .run_tasks = run_outside_tasks,
   };
   return &backend;
 }

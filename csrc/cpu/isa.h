@@ -41,6 +41,7 @@ typedef struct {
   const struct plain_products *products;
   const struct attention_functions *attention;
   const struct image_functions *images;
+  const struct chain_functions *chains;
 } cpu_isa;
 
 extern const cpu_isa isa_baseline, isa_avx2, isa_avx512;

@@ -6,6 +6,9 @@
 #include "threads.h"
 
 enum {
+  PREFETCHED_BYTES = 256 << 10, /* of one operand: from here on they no longer share L2 */
+  UNCACHED_BYTES = 16 << 20,
+  STREAM_AHEAD_BYTES = 1536,
   TRANSPOSED_SIDE = 32,
   STREAMED_TILE_ELEMENTS = 16 * TILE_ELEMENTS,
   STREAMED_TRANSPOSED_ROWS = 256,
@@ -20,6 +23,7 @@ typedef struct {
   og_kernel base;
   program program;
   int threads;
+  bool writes_uncached;
   int64_t tile_rows, tile_columns;
   int64_t row_tiles, column_tiles, tiles;
   int64_t tasks;
@@ -54,6 +58,7 @@ static void run_map_task(const void *argument, int64_t task, int thread) {
     row = 0;
     nest_next_plane(loops, &plane);
   }
+  if (map->writes_uncached) map->program.chains->publish();
 }
 
 static og_status launch_map(const og_kernel *kernel, void *binding, og_stream *stream,
@@ -61,6 +66,18 @@ static og_status launch_map(const og_kernel *kernel, void *binding, og_stream *s
   (void)stream, (void)step;
   const map_job job = {(const map_kernel *)kernel, binding};
   run_tasks(run_map_task, &job, job.kernel->tasks, job.kernel->threads);
+  return OG_OK;
+}
+
+static og_status launch_one_tile(const og_kernel *kernel, void *binding, og_stream *stream,
+                                 int32_t step) {
+  (void)stream, (void)step;
+  const map_kernel *map = (const map_kernel *)kernel;
+  void *const *pointers = binding;
+  tile_view views[MAX_REGISTERS];
+  nest_views(&map->loops, pointers, 0, 0, 0, views);
+  program_run(&map->program, map->tile_rows, map->tile_columns, views,
+              pointers[map->loops.operands]);
   return OG_OK;
 }
 
@@ -90,12 +107,23 @@ static void lengthen_rows(nest *loops) {
     nest_move(loops, outer, outer + 1);
 }
 
-/* Nothing that a single instruction reads or writes has to stay in L1, so its tiles can be larger.
- * They still leave several for each thread. */
+static int64_t element_count(const nest *loops) {
+  return nest_planes(loops) * nest_rows(loops) * nest_columns(loops);
+}
+
+/* Whether one instruction or one chain does everything, and stores only outputs. */
+static bool needs_no_scratch(const map_kernel *map) {
+  const int64_t *strides = map->loops.strides[map->loops.rank - 1];
+  bool is_chained = program_stays_in_registers(&map->program);
+  for (int k = 0; k < map->loops.operands; k++) is_chained &= !(strides[k] & ~4);
+  return is_chained || map->program.length == 1;
+}
+
+/* Without scratch, nothing has to stay in L1, so tiles can be larger. They still leave several for
+ * each thread. */
 static int64_t elements_a_tile(const map_kernel *map, int threads) {
-  const nest *loops = &map->loops;
-  const int64_t share = nest_planes(loops) * nest_rows(loops) * nest_columns(loops) / (4 * threads);
-  if (map->program.length > 1 || share < TILE_ELEMENTS) return TILE_ELEMENTS;
+  const int64_t share = element_count(&map->loops) / (threads > 1 ? 4 * threads : 1);
+  if (!needs_no_scratch(map) || share < TILE_ELEMENTS) return TILE_ELEMENTS;
   return smaller(STREAMED_TILE_ELEMENTS, share / TILE_ELEMENTS * TILE_ELEMENTS);
 }
 
@@ -125,6 +153,27 @@ static void choose_tiles(map_kernel *map, int threads) {
   map->tiles = nest_planes(&map->loops) * map->row_tiles * map->column_tiles;
 }
 
+/* With several passes over a tile, the first would wait for memory and the others leave it idle.
+ * One pass is a steady stream, which the hardware follows unless it comes from main memory. */
+static void stream_large_operands(map_kernel *map, const og_node *node) {
+  const nest *loops = &map->loops;
+  const int64_t *rows = loops->strides[loops->rank - 2], *columns = loops->strides[loops->rank - 1];
+  const int64_t bytes = element_count(loops) * 4;
+  const bool is_one_pass = map->program.code->chain_length == map->program.length;
+  if (bytes < (is_one_pass ? UNCACHED_BYTES / 2 : PREFETCHED_BYTES)) return;
+  for (int k = 0; k < loops->operands; k++) {
+    if (columns[k] != 4 || (rows[k] == 0 && nest_rows(loops) > 1)) continue;
+    const bool has_whole_lines =
+        rows[k] % CACHE_LINE == 0 && map->tile_columns >= TILE_ELEMENTS / 4;
+    const int64_t next_tile =
+        map->column_tiles > 1 ? map->tile_columns * 4 : map->tile_rows * rows[k];
+    if (k >= node->input_count && bytes >= UNCACHED_BYTES && has_whole_lines &&
+        program_write_uncached(&map->program, k))
+      map->writes_uncached = true;
+    else program_prefetch(&map->program, k, is_one_pass ? STREAM_AHEAD_BYTES : next_tile);
+  }
+}
+
 og_status setup_map(const og_device *device, const og_node *node, og_kernel **kernel) {
   const int operands = node->input_count + node->output_count;
   if (operands > MAX_OPERANDS)
@@ -138,13 +187,15 @@ og_status setup_map(const og_device *device, const og_node *node, og_kernel **ke
   nest_run_along(&map->loops, og_integer(node->attributes, "axis", -1));
   nest_simplify(&map->loops, map->program.needs_whole_rows);
   choose_tiles(map, device->threads);
+  stream_large_operands(map, node);
 
-  const double elements = (double)map->tiles * (double)(map->tile_rows * map->tile_columns);
+  const double elements = (double)element_count(&map->loops);
   const double cycles = elements / 8 * (map->program.cost + operands);
   map->threads = (int)smaller(threads_for(device, cycles), map->tiles);
   map->tasks = smaller((int64_t)(cycles / SMALLEST_TASK_CYCLES), map->threads * TASKS_PER_THREAD);
   map->tasks = map->threads < 2 ? 1 : smaller(round_up(map->tasks, map->threads), map->tiles);
   map->scratch_bytes = program_reserve(&map->program, map->tile_rows, map->tile_columns);
   map->base.workspace_bytes = (uint64_t)(map->threads * map->scratch_bytes);
+  if (map->tiles == 1 && !map->writes_uncached) map->base.launch = launch_one_tile;
   return OG_OK;
 }

@@ -46,8 +46,9 @@ typedef struct {
   int64_t band_rows; /* of a block, that are loaded, multiplied and finished together */
   int64_t epilogue_rows;
   int64_t a_scratch, b_scratch, scales_scratch, c_scratch,
-      scratch_bytes; /* offsets in a thread's workspace */
-  nest loops;        /* over the product; a moves only with the rows, and b only with the planes */
+      scratch_bytes;        /* offsets in a thread's workspace */
+  product_block small_band; /* without its addresses; see small_matmul.c */
+  nest loops; /* over the product; a moves only with the rows, and b only with the planes */
   instruction code[];
 } matmul_kernel;
 
@@ -60,6 +61,9 @@ static inline int64_t scratch_row_bytes(const matmul_kernel *self, int64_t colum
 /* With `windows`, a is an image, whose desc gives only the shape of its matrix of windows. */
 og_status setup_product(const og_device *device, const og_node *node,
                         const window_geometry *windows, og_kernel **kernel);
+
+/* The last part of setting up. */
+void shorten_if_small(matmul_kernel *self);
 
 og_status launch_matmul(const og_kernel *kernel, void *binding, og_stream *stream, int32_t step);
 

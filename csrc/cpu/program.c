@@ -2,14 +2,22 @@
 
 #include <string.h>
 
-enum { FIELDS = 2 + MAX_ARITY };
+enum { FIELDS = 2 + MAX_ARITY, LONG_ROW = 256 };
+
+static bool is_named(const char *own, const char *name, size_t length) {
+  return own[0] == name[0] && strncmp(own, name, length) == 0 && !own[length];
+}
+
+static const link_entry *find_link(const cpu_isa *isa, const char *name, size_t length) {
+  for (const link_entry *entry = isa->chains->links; entry->name; entry++)
+    if (entry->rest && is_named(entry->name, name, length)) return entry;
+  return NULL;
+}
 
 static const tile_entry *find_function(const cpu_isa *isa, const char *name, size_t length) {
   for (const tile_entry *const *table = isa->tables; *table; table++)
     for (const tile_entry *entry = *table; entry->name; entry++)
-      if (entry->name[0] == name[0] && strncmp(entry->name, name, length) == 0 &&
-          !entry->name[length])
-        return entry;
+      if (is_named(entry->name, name, length)) return entry;
   return NULL;
 }
 
@@ -21,7 +29,9 @@ tile_function named_function(const cpu_isa *isa, const og_node *node, const char
 
 size_t program_bytes(const og_node *node) {
   const og_attribute *code = og_find_attribute(node->attributes, "code");
-  return code ? (size_t)(code->count / FIELDS) * sizeof(instruction) : 0;
+  const size_t each =
+      sizeof(instruction) + sizeof(chain) + LINKS_PER_INSTRUCTION * sizeof(chain_link);
+  return code ? (size_t)(code->count / FIELDS) * each : 0;
 }
 
 og_status program_load(program *self, const cpu_isa *isa, const og_node *node, int operands,
@@ -30,18 +40,23 @@ og_status program_load(program *self, const cpu_isa *isa, const og_node *node, i
   const char *name = og_text(node->attributes, "functions", NULL);
   if (!numbers || !name)
     return og_fail(OG_FAILED, "expected the attributes 'code' and 'functions'");
-  *self = (program){.operands = operands, .length = (int)(numbers->count / FIELDS), .code = code};
+  *self = (program){.operands = operands,
+                    .length = (int)(numbers->count / FIELDS),
+                    .code = code,
+                    .chains = isa->chains};
   for (int i = 0; i < self->length; i++) {
     const int64_t *fields = numbers->integers + i * FIELDS;
     const size_t length = strcspn(name, " ");
     const tile_entry *entry = find_function(isa, name, length);
     if (!entry) return og_fail(OG_FAILED, "there is no function called '%.*s'", (int)length, name);
-    name += length + (name[length] == ' ');
     code[i] = (instruction){.run = entry->run,
                             .arity = (uint8_t)entry->arity,
                             .result_size = (uint8_t)entry->result_size,
                             .one_column = fields[0],
-                            .reduces = entry->reduces};
+                            .reduces = entry->reduces,
+                            .cost = entry->cost,
+                            .link = find_link(isa, name, length)};
+    name += length + (name[length] == ' ');
     for (int k = 0; k <= MAX_ARITY; k++) {
       if (fields[k + 1] < 0 || fields[k + 1] >= MAX_REGISTERS)
         return og_fail(OG_FAILED, "expected at most %d registers", MAX_REGISTERS);
@@ -51,6 +66,8 @@ og_status program_load(program *self, const cpu_isa *isa, const og_node *node, i
     self->needs_whole_rows |= code[i].one_column || entry->reduces;
     self->has_wide_scratch |= !code[i].one_column && fields[1] >= operands;
   }
+  chain *chains = (chain *)(code + self->length);
+  form_chains(self, chains, (chain_link *)(chains + self->length));
   return OG_OK;
 }
 
@@ -86,21 +103,42 @@ static void run_on_rows(const instruction *step, int64_t rows, int64_t columns,
   step->run(gapless ? 1 : rows, gapless ? rows * columns : columns, views);
 }
 
+static void place_result(const instruction *step, int64_t columns, tile_view *views,
+                         char *scratch) {
+  if (step->scratch_offset < 0) return;
+  const int64_t size = step->result_size;
+  views[step->registers[0]] =
+      (tile_view){scratch + step->scratch_offset, step->one_column ? size : columns * size,
+                  step->one_column ? 0 : size};
+}
+
+static bool run_as_chain(const program *self, const instruction *first, int64_t rows,
+                         int64_t columns, tile_view *views, char *scratch) {
+  const chain *own = first->chain;
+  if (!own || (columns == 1 && rows > 1)) return false;
+  /* On long rows, one instruction is faster as its own loop. */
+  if (first->chain_length == 1 && columns >= LONG_ROW && !own->stream_count &&
+      !own->writes_uncached)
+    return false;
+  for (const instruction *step = first; step < first + first->chain_length; step++)
+    if (step->is_kept) place_result(step, columns, views, scratch);
+  return self->chains->run(own, rows, columns, views);
+}
+
+static void run_alone(const instruction *step, int64_t rows, int64_t columns, tile_view *views,
+                      char *scratch) {
+  place_result(step, columns, views, scratch);
+  const tile_view *own[1 + MAX_ARITY];
+  for (int k = 0; k <= MAX_ARITY; k++) own[k] = &views[step->registers[k]];
+  if (step->reduces) step->run(rows, columns, own);
+  else if (rows == 1) step->run(1, step->one_column ? 1 : columns, own);
+  else run_on_rows(step, rows, columns, own);
+}
+
 void program_run(const program *self, int64_t rows, int64_t columns, tile_view *views,
                  char *scratch) {
   const instruction *const end = self->code + self->length;
-  for (const instruction *step = self->code; step < end; step++) {
-    const int64_t size = step->result_size;
-    tile_view *result = &views[step->registers[0]];
-    if (step->scratch_offset >= 0) {
-      result->data = scratch + step->scratch_offset;
-      result->row = step->one_column ? size : columns * size;
-      result->column = step->one_column ? 0 : size;
-    }
-    const tile_view *own[1 + MAX_ARITY];
-    for (int k = 0; k <= MAX_ARITY; k++) own[k] = &views[step->registers[k]];
-    if (step->reduces) step->run(rows, columns, own);
-    else if (rows == 1) step->run(1, step->one_column ? 1 : columns, own);
-    else run_on_rows(step, rows, columns, own);
-  }
+  for (const instruction *step = self->code; step < end;)
+    if (run_as_chain(self, step, rows, columns, views, scratch)) step += step->chain_length;
+    else run_alone(step++, rows, columns, views, scratch);
 }

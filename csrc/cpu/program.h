@@ -6,9 +6,11 @@
 #ifndef OPGRAPH_CPU_PROGRAM_H
 #define OPGRAPH_CPU_PROGRAM_H
 
+#include "chain.h"
 #include "nest.h"
 
 enum { MAX_REGISTERS = 256, TILE_ELEMENTS = 1024 };
+enum { LINKS_PER_INSTRUCTION = 3 }; /* take, compute and keep */
 
 typedef struct {
   tile_function run;
@@ -18,6 +20,11 @@ typedef struct {
   uint8_t result_size;
   bool one_column;
   bool reduces;
+  int cost;
+  const link_entry *link; /* NULL if it cannot be part of a chain */
+  chain *chain;           /* that starts here, or NULL */
+  int chain_length;       /* in instructions */
+  bool is_kept;           /* whether its chain stores the result */
 } instruction;
 
 typedef struct {
@@ -27,6 +34,7 @@ typedef struct {
   bool needs_whole_rows;
   bool has_wide_scratch;
   instruction *code;
+  const chain_functions *chains;
 } program;
 
 /* The tile function that a text attribute names, or NULL. */
@@ -37,6 +45,18 @@ size_t program_bytes(const og_node *node);
 
 og_status program_load(program *self, const cpu_isa *isa, const og_node *node, int operands,
                        instruction *code);
+
+/* The last part of loading. There is room for a chain and its links for each instruction. */
+void form_chains(program *self, chain *chains, chain_link *links);
+
+/* Whether it is one chain that stores only outputs. */
+bool program_stays_in_registers(const program *self);
+
+/* Have the costliest chain prefetch an operand, `ahead` bytes beyond where it is working. */
+void program_prefetch(program *self, int operand, int64_t ahead);
+
+/* Have an output written past the caches, if that is possible. See `publish` in chain.h. */
+bool program_write_uncached(program *self, int operand);
 
 /* Lay the scratch registers out for tiles up to this size. Returns their bytes. */
 int64_t program_reserve(program *self, int64_t rows, int64_t columns);

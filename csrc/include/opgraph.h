@@ -114,6 +114,8 @@ typedef struct {
 
 typedef struct og_device og_device;
 
+typedef void (*og_task)(void *job, int64_t number, int32_t thread);
+
 typedef enum { OG_HOST_TO_DEVICE = 0, OG_DEVICE_TO_HOST = 1, OG_DEVICE_TO_DEVICE = 2 } og_direction;
 
 typedef struct {
@@ -163,6 +165,11 @@ typedef struct {
    * but for close, lies between these two. They nest, and leave restores what enter found. */
   og_status (*enter)(og_device *device, void **previous);
   void (*leave)(og_device *device, void *previous);
+
+  /* For kernels that have finished when `launch` returns. Calls `task` for each number below
+   * `count`, and returns after all. `thread` is below both `count` and the property "threads", and
+   * no two calls at a time share it. Tasks launch kernels set up with the attribute "in_task". */
+  void (*run_tasks)(og_device *device, og_task task, void *job, int64_t count);
 } og_backend;
 
 /* Kernels that an outside package adds to a backend. Its library exports opgraph_kernels(). */

@@ -10,6 +10,7 @@
 #include "logging.h"
 #include "signals.h"
 #include "staging.h"
+#include "tiling.h"
 
 const void *og_load_table(const char *path, const char *symbol, const char **reason) {
   void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
@@ -146,8 +147,15 @@ static inline int run_step(og_execution *execution, int32_t index, bool is_logge
 
 static inline int run_steps(og_execution *execution, int32_t begin, int32_t end, bool is_logged) {
   int status = OG_OK;
-  for (int32_t index = begin; index < end && status == OG_OK; index++)
-    if ((status = run_step(execution, index, is_logged))) execution->failed_step = index;
+  const bool is_watched = is_logged || execution->hook || execution->waits_each_step;
+  for (int32_t index = begin; index < end && status == OG_OK; index++) {
+    const og_tiling *tiling = execution->steps[index].tiling;
+    const bool may_tile = tiling && !is_watched && index + tiling->step_count <= end;
+    status = may_tile ? run_in_tiles(execution, tiling) : OG_FAILED;
+    if (status == OG_OK) execution->launched = (index += tiling->step_count - 1) + 1;
+    else if (status == OG_FAILED) status = run_step(execution, index, is_logged);
+    if (status) execution->failed_step = index;
+  }
   return status;
 }
 

@@ -26,11 +26,40 @@ typedef struct {
   int64_t offset;
 } og_address;
 
+/* An address that moves with a tile's first row. OG_TILE_SLOT is the thread's own workspace. */
+enum { OG_TILE_SLOT = -1 };
+
+typedef struct {
+  int64_t slot;
+  int64_t offset;
+  int64_t row_bytes;
+} og_tile_address;
+
+typedef struct {
+  const og_kernel *kernels[2]; /* for a whole tile, and for the last */
+  int32_t first_address;
+  int32_t address_count;
+} og_tile_step;
+
+/* Another way to run some consecutive steps, for when nothing watches each of them. A task is
+ * one tile of rows of one group. */
+typedef struct {
+  const og_tile_step *steps;
+  const og_tile_address *addresses;
+  const int32_t *starts; /* of each group of independent steps, and then the end */
+  int32_t step_count, group_count;
+  int64_t rows, height;
+  int64_t batch; /* tasks between two looks for a signal */
+  int64_t workspace,
+      thread_bytes; /* where the threads' shares start in the arena, and their size */
+} og_tiling;
+
 typedef struct {
   const og_kernel *kernel; /* NULL for a step that Python runs */
   const char *(*last_error)(void);
   int32_t first_address;
   int32_t address_count;
+  const og_tiling *tiling; /* that starts with this step, or NULL */
 } og_step;
 
 /* What a caller's array must be for a plan to use it where it lies. */

@@ -21,7 +21,7 @@ _WORKSPACE_FILL = "#fbd38d"
 def arena_svg(plan: Plan) -> str:
     """One block for each internal tensor and workspace, from its first use to its last."""
     uses: dict[Hashable, list[Access]] = {}
-    for access in plan.accesses():
+    for access in sorted(plan.accesses(), key=lambda access: access.step):
         uses.setdefault(access.owner, []).append(access)
     sizes = "".join(f" {name}={size}" for name, size in plan.bindings.sizes.items())
     subject = shorten(plan.program.graph.name + sizes, 60)

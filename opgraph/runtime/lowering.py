@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import attrs
 
 from opgraph import ops
+from opgraph.compiler.branch_runs import find_branch_runs
 from opgraph.compiler.free_list import round_up
 from opgraph.compiler.placement import Buffer, Place
+from opgraph.compiler.row_runs import find_row_runs
 from opgraph.compiler.schedule import Step, schedule
 from opgraph.compiler.target import refusal
 from opgraph.errors import UnsupportedError
@@ -38,6 +41,10 @@ class KernelChoice:
     call: KernelCall
     attributes: abi.Attributes
     library: Any
+
+    @functools.cached_property
+    def attributes_in_task(self) -> abi.Attributes:
+        return abi.Attributes({**self.call.attributes, "in_task": 1})
 
 
 class Launch(NamedTuple):
@@ -83,6 +90,10 @@ class LoweredProgram:
         self.launches = [self._lower(step) for step in self.schedule.steps]
         self.may_fault = any(each.choice and each.choice.call.may_fault for each in self.launches)
         self.placement = self._placement(moved, may_fall_back=fallback is not None)
+        may_tile = device.offers("run_tasks") and "fuse" not in skip and not settings.has_checks
+        tiled = self.schedule.steps if may_tile else ()
+        self.row_runs = find_row_runs(tiled, {*self._refusals})
+        self.branch_runs = find_branch_runs(tiled, {*self._refusals})
         with blame_call(f"the weights of {graph.name!r}"):
             self.weights: Weights[tuple[Buffer, Packing | None]] = Weights(
                 memory,

@@ -28,6 +28,7 @@ from opgraph.runtime.device import Kernel
 from opgraph.runtime.fallback import Moved
 from opgraph.runtime.lowering import KernelChoice, Launch, LoweredProgram
 from opgraph.runtime.recycler import SMALLEST_RECYCLED_BYTES
+from opgraph.runtime.tile_choice import choose_tilings
 from opgraph.runtime.weights import Weights
 
 
@@ -47,6 +48,8 @@ class Plan:
             for buffer, array in zip(buffers, self._evaluate(node), strict=True)
         }
         self._sizes = Weights(program.memory, sizes, name_of=lambda buffer: buffer.name)
+        self.lifetimes = self._lifetimes()
+        self.tilings = choose_tilings(self)
         self._offsets, self.arena_bytes = self._lay_out_arena()
 
         external = program.schedule.external
@@ -100,7 +103,7 @@ class Plan:
 
     def tenancies(self) -> list[tuple[Buffer | int, int, Lifetime]]:
         """Each buffer of the arena, or step with a workspace, with its offset and lifetime."""
-        return [(owner, self._offsets[owner], life) for owner, life in self._lifetimes().items()]
+        return [(owner, self._offsets[owner], life) for owner, life in self.lifetimes.items()]
 
     def signature(self, index: int) -> str:
         """A step's operation, with its operands' dtypes and shapes."""
@@ -128,7 +131,7 @@ class Plan:
             if launch.choice in kernels or self._has_work(launch):
                 self.launches.append(launch)
                 if launch.choice and launch.choice not in kernels:
-                    kernels[launch.choice] = self._set_up(len(self.kernels))
+                    kernels[launch.choice] = self.set_up(len(self.kernels))
                 self.kernels.append(kernels.get(launch.choice))
 
     def _has_work(self, launch: Launch) -> bool:
@@ -138,18 +141,21 @@ class Plan:
         with Blame(*node.origins):
             return evaluate_operation(node.operation.substitute(self.bindings), ())
 
-    def _set_up(self, index: int) -> Kernel:
+    def set_up(self, index: int, heights: Sequence[int | None] = ()) -> Kernel:
+        """A step's kernel. With `heights` it is for a tile, with so many rows of each operand."""
         launch = self.launches[index]
         choice, device = launch.choice, self.program.device
         assert choice is not None
         descs = []
         with Blame(*launch.step.origins), telemetry.blaming(device, launch.step.origins):
-            for place in launch.places:
+            for place, height in itertools.zip_longest(launch.places, heights):
                 shape, strides = self.geometry(place)
+                shape = (height, *shape[1:]) if height else shape
                 dtype = TensorDesc(shape, place.buffer.desc.dtype).dtype  # refuses absurd sizes
                 descs.append((abi.dtype_code(dtype), len(shape), shape, strides))
             input_count = len(descs) - len(launch.step.outputs)
-            kernel = (choice.library, choice.call.name, choice.attributes)
+            attributes = choice.attributes_in_task if heights else choice.attributes
+            kernel = (choice.library, choice.call.name, attributes)
             return Kernel(device, *kernel, descs, input_count, lambda: self.signature(index))
 
     def _lifetimes(self) -> dict[Buffer | int, Lifetime]:
@@ -168,7 +174,10 @@ class Plan:
         return {owner: Lifetime(size, firsts[owner], lasts[owner]) for owner, size in sizes.items()}
 
     def _lay_out_arena(self) -> tuple[dict[Hashable, int], int]:
-        device, band, lifetimes = self.program.device, self.program.band_bytes, self._lifetimes()
+        device, band = self.program.device, self.program.band_bytes
+        lifetimes: dict[Any, Lifetime] = dict(self.lifetimes)
+        for tiling in self.tilings:
+            tiling.reserve(lifetimes)
         reserved = [
             Lifetime(round_up(size + device.padding, device.alignment) + 2 * band, first, last)
             for size, first, last in lifetimes.values()
@@ -190,6 +199,8 @@ class Plan:
         natives = [(k.native, k.last_error) if k else (ffi.NULL, ffi.NULL) for k in self.kernels]
         steps = zip(natives, itertools.accumulate([0, *counts]), counts, strict=False)
         self.native_steps = ffi.new("og_step[]", [(*kernel, *span) for kernel, *span in steps])
+        for tiling in self.tilings:
+            self.native_steps[tiling.first].tiling = tiling.encode(self, self._offsets[tiling])
         self.native_addresses = ffi.new("og_address[]", list(itertools.chain(*self.addresses)))
         specs = [(dt.num, len(shape), _byte_count(shape, dt), shape) for shape, dt in self.arrays]
         self.native_arrays = ffi.new("og_array_spec[]", specs)
@@ -208,6 +219,8 @@ class Plan:
                 yield Access(
                     index, "workspace", index, workspace, workspace + kernel.workspace_bytes
                 )
+        for tiling in self.tilings:
+            yield from tiling.accesses(self._offsets)
 
     def __str__(self) -> str:
         def show(places: Sequence[Place]) -> str:
@@ -227,6 +240,7 @@ class Plan:
             note = f"workspace {kernel.workspace_bytes}" if kernel else host
             call = f"{step.operation}({show(step.inputs)})"
             lines.append(f"  {index}: {show(step.outputs)} = {call}  # {note}")
+        lines += [f"  {tiling}" for tiling in self.tilings]
         return "\n".join(map(printable, lines))
 
 

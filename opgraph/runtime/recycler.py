@@ -13,6 +13,7 @@ from opgraph.runtime import abi
 
 # malloc reuses smaller blocks itself. These it maps afresh, and the kernel must clear each page.
 SMALLEST_RECYCLED_BYTES = 32 << 20
+_ALIGNMENT = 64  # kernels can write whole cache lines without reading them
 
 
 class _Owner:
@@ -44,4 +45,5 @@ class Recycler:
                 if storage.size == size:
                     return storage
                 self.spares.append(storage)
-        return np.empty(size, np.uint8)
+        padded = np.empty(size + _ALIGNMENT, np.uint8)
+        return padded[-padded.ctypes.data % _ALIGNMENT :][:size]

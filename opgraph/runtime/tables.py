@@ -27,6 +27,7 @@ BACKEND = TableKind(
         ("create_event", "record_event", "wait_event", "elapsed_seconds", "destroy_event"),
         ("begin_capture", "end_capture", "replay", "destroy_capture"),
         ("enter", "leave"),
+        ("run_tasks",),
     ),
 )
 KERNEL_LIBRARY = TableKind("og_kernel_library", "opgraph_kernels")

@@ -2,24 +2,30 @@
 #include "tile_loops.h"
 
 /* A comparison gives 0 or 1 in an integer as wide as its operands; `where` takes the same. */
-#define LARGER(a, b) SELECT((a > b) | (a != a), a, b)
-#define SMALLER(a, b) SELECT((a < b) | (a != a), a, b)
+#define LARGER(a, b) EXTREME(a, b, >, max_or_second)
+#define SMALLER(a, b) EXTREME(a, b, <, min_or_second)
+/* A true comparison's lane, with all its bits set, is a NaN. */
+#define EXTREME(a, b, beats, or_second)                                                         \
+  (__typeof__(b))_Generic(b, float32v                                                           \
+                          : (bits)or_second((float32v)a, (float32v)b) | (bits)(a != a), default \
+                          : (bits)SELECT((a beats b) | (a != a), a, b))
 
-#define FOR_ALL_TYPES(X, T, Mask)                                                       \
-  X(add, T, 2, 1, a + b)                                                                \
-  X(subtract, T, 2, 1, a - b)                                                           \
-  X(multiply, T, 2, 1, (a) * (b))                                                       \
-  X(negative, T, 1, 1, -a)                                                              \
-  X(maximum, T, 2, 1, LARGER(a, b))                                                     \
-  X(minimum, T, 2, 1, SMALLER(a, b))                                                    \
-  X(relu, T, 1, 1, SELECT(a <= zero, zero, a))                                          \
-  X(clip, T, 3, 2, SMALLER(LARGER(a, b), c))                                            \
-  X(sign, T, 1, 2,                                                                      \
-    SELECT(a > zero, zero + 1, SELECT(a < zero, zero - 1, SELECT(a == zero, zero, a)))) \
-  X(equal, T, 2, 1, -(a == b))                                                          \
-  X(not_equal, T, 2, 1, -(a != b))                                                      \
-  X(less, T, 2, 1, -(a < b))                                                            \
-  X(less_equal, T, 2, 1, -(a <= b))                                                     \
+#define FOR_ALL_TYPES(X, T, Mask)                                                   \
+  X(add, T, 2, 1, a + b)                                                            \
+  X(subtract, T, 2, 1, a - b)                                                       \
+  X(multiply, T, 2, 1, (a) * (b))                                                   \
+  X(negative, T, 1, 1, -a)                                                          \
+  X(maximum, T, 2, 1, LARGER(a, b))                                                 \
+  X(minimum, T, 2, 1, SMALLER(a, b))                                                \
+  X(relu, T, 1, 1, SELECT(a <= zero, zero, a))                                      \
+  X(clip, T, 3, 2, SMALLER(LARGER(a, b), c))                                        \
+  X(sign, T, 1, 2,                                                                  \
+    ((bits)(a > zero) & (bits)(zero + 1)) | ((bits)(a < zero) & (bits)(zero - 1)) | \
+        (bits)(a != a))                                                             \
+  X(equal, T, 2, 1, -(a == b))                                                      \
+  X(not_equal, T, 2, 1, -(a != b))                                                  \
+  X(less, T, 2, 1, -(a < b))                                                        \
+  X(less_equal, T, 2, 1, -(a <= b))                                                 \
   X(where, T, 3, 1, SELECT((Mask##v)a != 0, b, c))
 
 /* From `whole` up, every float is an integer. Below it, adding `whole` rounds to one. */
@@ -46,23 +52,22 @@
   X(bitwise_xor, T, 2, 1, a ^ b)           \
   X(bitwise_not, T, 1, 1, ~a)
 
-/* A name like multiply_add is several operations in one pass, each still rounded. */
-#define VECTOR_FUNCTIONS(X)                        \
-  FOR_FLOATS(X, float32, int32, 0x1p23f)           \
-  FOR_FLOATS(X, float64, int64, 0x1p52)            \
-  FOR_INTEGERS(X, int32)                           \
-  FOR_INTEGERS(X, int64)                           \
-  FOR_INTEGERS(X, uint64)                          \
-  X(add, uint32, 2, 1, a + b)                      \
-  X(multiply, uint32, 2, 1, (a) * (b))             \
-  X(maximum, uint32, 2, 1, LARGER(a, b))           \
-  X(minimum, uint32, 2, 1, SMALLER(a, b))          \
-  X(logical_not, int32, 1, 1, a ^ 1)               \
-  X(add_add, float32, 3, 2, (a + b) + c)           \
-  X(add_multiply, float32, 3, 2, (a + b) * c)      \
-  X(multiply_add, float32, 3, 2, (a) * (b) + c)    \
-  X(multiply_multiply, float32, 3, 2, (a * b) * c) \
-  X(multiply_multiply_add, float32, 4, 2, (a * b) * c + d)
+/* A name like add_multiply is two operations, from the outside in. Each is still rounded. */
+#define VECTOR_FUNCTIONS(X)                     \
+  FOR_FLOATS(X, float32, int32, 0x1p23f)        \
+  FOR_FLOATS(X, float64, int64, 0x1p52)         \
+  FOR_INTEGERS(X, int32)                        \
+  FOR_INTEGERS(X, int64)                        \
+  FOR_INTEGERS(X, uint64)                       \
+  X(add, uint32, 2, 1, a + b)                   \
+  X(multiply, uint32, 2, 1, (a) * (b))          \
+  X(maximum, uint32, 2, 1, LARGER(a, b))        \
+  X(minimum, uint32, 2, 1, SMALLER(a, b))       \
+  X(logical_not, int32, 1, 1, a ^ 1)            \
+  X(add_add, float32, 3, 2, a + (b + c))        \
+  X(add_multiply, float32, 3, 2, a + (b) * (c)) \
+  X(multiply_add, float32, 3, 2, (a) * (b + c)) \
+  X(multiply_multiply, float32, 3, 2, (a) * ((b) * (c)))
 
 #define MATH_FUNCTIONS(X)    \
   X(exp, float32, 1, 8)      \

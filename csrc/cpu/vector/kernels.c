@@ -26,6 +26,7 @@ static const tile_entry *const tables[] = {functions, WITH_ISA(conversions),
 
 extern const struct plain_products WITH_ISA(products);
 extern const struct attention_functions WITH_ISA(attention);
+extern const struct chain_functions WITH_ISA(chains);
 extern const struct image_functions WITH_ISA(images);
 
 #define QUOTE_EXPANDED(name) QUOTE(name)
@@ -39,5 +40,6 @@ const cpu_isa WITH_ISA(isa) = {
     .tables = tables,
     .products = &WITH_ISA(products),
     .attention = &WITH_ISA(attention),
+    .chains = &WITH_ISA(chains),
     .images = &WITH_ISA(images),
 };

@@ -113,12 +113,43 @@ INLINE void store_part(char *to, bits value, int64_t bytes) {
 #if VECTOR_BYTES == 64
   _mm512_mask_storeu_epi32(to, (__mmask16)((1u << bytes / 4) - 1), (__m512i)value);
 #elif VECTOR_BYTES == 32
-  _mm256_maskstore_epi32((int *)to, first_lanes(bytes), (__m256i)value);
+  /* AMD's masked stores take dozens of cycles. */
+  __m128i rest = _mm256_castsi256_si128((__m256i)value);
+  if (bytes & 32) store(to, value);
+  if (bytes & 16) {
+    _mm_storeu_si128((__m128i *)to, rest);
+    rest = _mm256_extracti128_si256((__m256i)value, 1);
+  }
+  if (bytes & 8) {
+    _mm_storel_epi64((__m128i *)(to + (bytes & 16)), rest);
+    rest = _mm_unpackhi_epi64(rest, rest);
+  }
+  if (bytes & 4) *(int32 *)(to + (bytes & 24)) = _mm_cvtsi128_si32(rest);
 #else
   UNROLLED(lane, LANES)
     if (lane * 4 < bytes) ((int32 *)to)[lane] = value[lane];
 #endif
 }
+
+/* A store that does not first fetch its cache line. publish_uncached orders it for other threads.
+ */
+#if defined(X86)
+enum { UNCACHED_ALIGNMENT = VECTOR_BYTES };
+#define store_uncached(to, value) X86(stream_ps)((float *)(to), (float32v)(value))
+#define publish_uncached() _mm_sfence()
+#else
+enum { UNCACHED_ALIGNMENT = 1 };
+#define store_uncached store
+#define publish_uncached() (void)0
+#endif
+
+/* Code for the baseline runs slowly after wide registers have been used. Compilers clear them on
+ * return, but not reliably once vectors have been passed as arguments. */
+#if VECTOR_BYTES > 16
+#define leave_wide_registers() _mm256_zeroupper()
+#else
+#define leave_wide_registers() (void)0
+#endif
 
 /* Whether any lane of a comparison's result is set. */
 INLINE bool any_lane(bits mask) {

@@ -33,14 +33,33 @@ INLINE float32v zero_unless(bits mask, float32v x) { return (float32v)(mask & (b
 /* (e^r - 1 - r) / r^2 for |r| up to log(2) / 2. */
 #define EXP_REMAINDER 0.00138146131f, 0.00836870983f, 0.0416683874f, 0.166665207f, 0.499999935f
 
-INLINE void exp_float32(float32v *y, const float32v *x, int n) {
-  float32v r[UNROLL], rounded[UNROLL];
-  /* Masked scores underflow all the time, and denormal products are slow on some processors. */
-  UNROLLED(u, n) r[u] = min_or_second(splat(89.0f), zero_unless(~(x[u] < -104.0f), x[u]));
-  UNROLLED(u, n) rounded[u] = fma_float32(r[u], splat(1.44269504f), splat(ROUNDER));
-  UNROLLED(u, n) r[u] = fma_float32(rounded[u] - ROUNDER, splat(-LOG2_HIGH), r[u]);
-  UNROLLED(u, n) r[u] = fma_float32(rounded[u] - ROUNDER, splat(-LOG2_LOW), r[u]);
+/* x = k log(2) + r, where `rounded` is k + `rounder`. */
+INLINE void reduce_by_log2(float32v *r, float32v *rounded, const float32v *x, float rounder,
+                           int n) {
+  UNROLLED(u, n) rounded[u] = fma_float32(x[u], splat(1.44269504f), splat(rounder));
+  UNROLLED(u, n) r[u] = fma_float32(rounded[u] - rounder, splat(-LOG2_HIGH), x[u]);
+  UNROLLED(u, n) r[u] = fma_float32(rounded[u] - rounder, splat(-LOG2_LOW), r[u]);
+}
+
+/* e^x = y * 2^k. */
+INLINE void split_exp(float32v *y, float32v *rounded, const float32v *x, float rounder, int n) {
+  float32v r[UNROLL];
+  reduce_by_log2(r, rounded, x, rounder, n);
   POLYNOMIAL(y, r, EXP_REMAINDER, 1, 1);
+}
+
+INLINE void exp_float32(float32v *y, const float32v *x, int n) {
+  float32v bounded[UNROLL], rounded[UNROLL];
+  bits is_extreme = {0};
+  UNROLLED(u, n) is_extreme |= (bits)magnitude(x[u]) > (bits)splat(86.0f); /* or NaN */
+  if (!any_lane(is_extreme)) {
+    split_exp(y, rounded, x, ROUNDER, n);
+    UNROLLED(u, n) y[u] = (float32v)((uint32v)y[u] + ((uint32v)rounded[u] << 23));
+    return;
+  }
+  /* Masked scores underflow all the time, and denormal products are slow on some processors. */
+  UNROLLED(u, n) bounded[u] = min_or_second(splat(89.0f), zero_unless(~(x[u] < -104.0f), x[u]));
+  split_exp(y, rounded, bounded, ROUNDER, n);
   /* The power of two in two halves, so that overflow and denormals come out by themselves. */
   UNROLLED(u, n) {
     uint32v both = (uint32v)rounded[u] - ((uint32v)splat(ROUNDER) - 2 * 127), half = both >> 1;
@@ -59,30 +78,59 @@ INLINE void exp2_bounded(float32v *y, const float32v *x, int n) {
   UNROLLED(u, n) y[u] = (float32v)((uint32v)y[u] + ((uint32v)rounded[u] << 23));
 }
 
-INLINE void log_float32(float32v *y, const float32v *x, int n) {
+/* log(x * 2^-shift) for a positive normal x. */
+INLINE void log_of_normal(float32v *y, const float32v *x, const bits *shift, int n) {
   float32v f[UNROLL], e[UNROLL];
   /* x = 2^e * (1 + f), with 1 + f between the roots of 1/2 and 2. */
   UNROLLED(u, n) {
-    bits denormal = x[u] < 0x1p-126f;
-    bits normal = (bits)SELECT(denormal, x[u] * 0x1p23f, x[u]);
-    bits exponent = (normal - (bits)splat(0.707106781f)) >> 23;
-    f[u] = (float32v)((uint32v)normal - ((uint32v)exponent << 23)) - 1.0f;
-    e[u] = __builtin_convertvector(exponent - (denormal & 23), float32v);
+    bits exponent = ((bits)x[u] - (bits)splat(0.707106781f)) >> 23;
+    f[u] = (float32v)((uint32v)x[u] - ((uint32v)exponent << 23)) - 1.0f;
+    e[u] = __builtin_convertvector(exponent - shift[u], float32v);
   }
   POLYNOMIAL(y, f, -0.0763449653f, 0.12761577f, -0.131601824f, 0.14201758f, -0.166233573f,
              0.200012269f, -0.25000821f, 0.333333317f, -0.5f);
   UNROLLED(u, n) y[u] = fma_float32(y[u], f[u] * f[u], e[u] * LOG2_LOW) + f[u];
+  UNROLLED(u, n) y[u] = fma_float32(e[u], splat(LOG2_HIGH), y[u]);
+}
+
+INLINE void log_float32(float32v *y, const float32v *x, int n) {
+  float32v normal[UNROLL];
+  bits shift[UNROLL] = {0}, is_special = {0};
+  /* One more in the exponent takes the positive normal numbers, and only them, to the top. */
+  UNROLLED(u, n) is_special |= (bits)((uint32v)x[u] + (1 << 23)) < 2 << 23;
+  if (__builtin_expect(!any_lane(is_special), 1)) {
+    log_of_normal(y, x, shift, n);
+    return;
+  }
   UNROLLED(u, n) {
-    y[u] = SELECT(x[u] < INFINITY, fma_float32(e[u], splat(LOG2_HIGH), y[u]), x[u]);
+    shift[u] = (x[u] < 0x1p-126f) & 23;
+    normal[u] = SELECT(x[u] < 0x1p-126f, x[u] * 0x1p23f, x[u]);
+  }
+  log_of_normal(y, normal, shift, n);
+  UNROLLED(u, n) {
+    y[u] = SELECT(x[u] < INFINITY, y[u], x[u]);
     y[u] = SELECT(x[u] <= 0.0f, SELECT(x[u] == 0.0f, splat(-INFINITY), splat(NAN)), y[u]);
   }
 }
 
+/* (e^x - 1) / 2 for x in [-20, 89]. Halving keeps the largest power of two finite. */
+INLINE void half_expm1(float32v *y, const float32v *x, int n) {
+  const float rounder = ROUNDER + 126;
+  float32v r[UNROLL], rounded[UNROLL];
+  reduce_by_log2(r, rounded, x, rounder, n);
+  POLYNOMIAL(y, r, EXP_REMAINDER);
+  UNROLLED(u, n) y[u] = fma_float32(y[u], r[u] * r[u], r[u]);
+  UNROLLED(u, n) {
+    const float32v power = (float32v)((uint32v)rounded[u] << 23);
+    y[u] = fma_float32(y[u], power, power - 0.5f);
+  }
+}
+
 INLINE void expm1_float32(float32v *y, const float32v *x, int n) {
-  float32v small[UNROLL];
-  exp_float32(y, x, n);
-  POLYNOMIAL(small, x, EXP_REMAINDER, 1);
-  UNROLLED(u, n) y[u] = SELECT(magnitude(x[u]) < 0.346f, small[u] * x[u], y[u] - 1.0f);
+  float32v bounded[UNROLL];
+  UNROLLED(u, n) bounded[u] = min_or_second(splat(89.0f), max_or_second(splat(-20.0f), x[u]));
+  half_expm1(y, bounded, n);
+  UNROLLED(u, n) y[u] = with_sign_of(y[u] + y[u], x[u]); /* for -0 */
 }
 
 /* log(s) for s = 1 + x, corrected by what that sum rounded away. */
@@ -96,11 +144,13 @@ INLINE void log1p_float32(float32v *y, const float32v *x, int n) {
   }
 }
 
+/* s / (s + s e^-x). With s = 2^-32 only the quotient can leave the normal range. */
 INLINE void sigmoid_float32(float32v *y, const float32v *x, int n) {
-  float32v negative[UNROLL];
-  UNROLLED(u, n) negative[u] = (float32v)((bits)x[u] | INT32_MIN);
-  exp_float32(y, negative, n);
-  UNROLLED(u, n) y[u] = SELECT(x[u] < 0.0f, y[u], splat(1.0f)) / (1.0f + y[u]);
+  float32v negated[UNROLL], rounded[UNROLL];
+  UNROLLED(u, n) negated[u] = min_or_second(splat(105.0f), max_or_second(splat(-20.0f), -x[u]));
+  split_exp(y, rounded, negated, ROUNDER + (127 - 32), n);
+  UNROLLED(u, n)
+    y[u] = 0x1p-32f / fma_float32(y[u], (float32v)((uint32v)rounded[u] << 23), splat(0x1p-32f));
 }
 
 INLINE void silu_float32(float32v *y, const float32v *x, int n) {
@@ -109,17 +159,10 @@ INLINE void silu_float32(float32v *y, const float32v *x, int n) {
 }
 
 INLINE void tanh_float32(float32v *y, const float32v *x, int n) {
-  float32v argument[UNROLL], small[UNROLL];
-  UNROLLED(u, n) argument[u] = min_or_second(splat(20.0f), magnitude(x[u] + x[u]));
-  exp_float32(y, argument, n);
-  UNROLLED(u, n) y[u] = 1.0f - 2.0f / (y[u] + 1.0f);
-  UNROLLED(u, n) argument[u] = x[u] * x[u];
-  POLYNOMIAL(small, argument, -0.00571704495f, 0.0206505872f, -0.0537434981f, 0.133314913f,
-             -0.333332839f);
-  UNROLLED(u, n) {
-    float32v a = magnitude(x[u]);
-    y[u] = with_sign_of(SELECT(a < 0.625f, fma_float32(small[u] * argument[u], a, a), y[u]), x[u]);
-  }
+  float32v doubled[UNROLL];
+  UNROLLED(u, n) doubled[u] = min_or_second(splat(20.0f), magnitude(x[u] + x[u]));
+  half_expm1(y, doubled, n);
+  UNROLLED(u, n) y[u] = with_sign_of(y[u] / (y[u] + 1.0f), x[u]);
 }
 
 INLINE void erf_float32(float32v *y, const float32v *x, int n) {
@@ -135,19 +178,15 @@ INLINE void erf_float32(float32v *y, const float32v *x, int n) {
 }
 
 /* relu(x) - a * P(-a), where a = |x| and P is the normal distribution function. P(-a) is taken as
- * 1 / (2 p(a)^16). That power overflows before a = 32, which gives the limits at both infinities.
- */
+ * 1 / p(a)^8. That power overflows before a = 32, which gives the limits at both infinities. */
 INLINE void gelu_float32(float32v *y, const float32v *x, int n) {
   float32v a[UNROLL];
   UNROLLED(u, n) a[u] = min_or_second(splat(32.0f), magnitude(x[u]));
-  POLYNOMIAL(y, a, 5.07933533e-07f, 8.91379257e-07f, 6.38705367e-05f, 1.43415475e-05f,
-             0.0032957893f, 0.0211348524f, 0.0498680136f);
-  /* The first squarings work on p - 1: rounding p itself would be magnified 16 times. */
-  UNROLLED(u, n) y[u] *= a[u];
-  UNROLLED(u, n) y[u] *= y[u] + 2.0f;
-  UNROLLED(u, n) y[u] = fma_float32(y[u], y[u] + 2.0f, splat(1.0f));
-  UNROLLED(u, n) y[u] *= y[u];
-  UNROLLED(u, n) y[u] = max_or_second(splat(0.0f), x[u]) - a[u] / (y[u] * (y[u] + y[u]));
+  POLYNOMIAL(y, a, 2.61458206e-06f, -1.14094762e-05f, 7.43049173e-05f, 0.000198452537f,
+             0.000968495508f, 0.00944031167f, 0.0488181826f, 0.108762088f, 1.09050773f);
+  UNROLLED(squaring, 3)
+    UNROLLED(u, n) y[u] *= y[u];
+  UNROLLED(u, n) y[u] = max_or_second(splat(0.0f), x[u]) - a[u] / y[u];
 }
 
 /* The same form: the tanh approximation's P(-a) is t / (1 + t), where t = e^(-2 u(a)). */

@@ -1,0 +1,56 @@
+#include "tiling.h"
+
+#include "signals.h"
+
+typedef struct {
+  const og_execution *execution;
+  const og_tiling *tiling;
+  int64_t first_task;
+  bool has_failed;
+} tiling_job;
+
+static bool launch_once(const og_kernel *kernel, void *const *pointers) {
+  og_fault fault = {0};
+  void *binding = NULL;
+  const bool has_run = kernel->bind(kernel, &binding, pointers) == OG_OK &&
+                       kernel->launch(kernel, binding, &(og_stream){NULL, &fault}, 0) == OG_OK;
+  if (binding && kernel->unbind) kernel->unbind(kernel, binding);
+  return has_run && fault.code == OG_NO_FAULT;
+}
+
+static void run_task(void *argument, int64_t number, int32_t thread) {
+  tiling_job *job = argument;
+  const og_tiling *tiling = job->tiling;
+  const uintptr_t *slots = job->execution->slots;
+  const uintptr_t own =
+      slots[OG_ARENA_SLOT] + (uintptr_t)(tiling->workspace + thread * tiling->thread_bytes);
+  const int64_t task = job->first_task + number, row = task / tiling->group_count * tiling->height;
+  const bool is_last = row + tiling->height >= tiling->rows;
+  const int32_t *start = tiling->starts + task % tiling->group_count;
+  const og_tile_step *const end = tiling->steps + start[1];
+  for (const og_tile_step *step = tiling->steps + start[0]; step < end; step++) {
+    const og_tile_address *at = tiling->addresses + step->first_address;
+    void *pointers[step->address_count];
+    for (int32_t k = 0; k < step->address_count; k++, at++)
+      pointers[k] = (void *)((at->slot == OG_TILE_SLOT ? own : slots[at->slot]) +
+                             (uintptr_t)(at->offset + row * at->row_bytes));
+    if (__atomic_load_n(job->execution->cancel, __ATOMIC_RELAXED) ||
+        !launch_once(step->kernels[is_last], pointers)) {
+      __atomic_store_n(&job->has_failed, true, __ATOMIC_RELAXED);
+      return;
+    }
+  }
+}
+
+int run_in_tiles(og_execution *execution, const og_tiling *tiling) {
+  tiling_job job = {execution, tiling, 0, false};
+  const int64_t tiles = (tiling->rows + tiling->height - 1) / tiling->height;
+  const int64_t tasks = tiles * tiling->group_count;
+  for (; job.first_task < tasks && !job.has_failed; job.first_task += tiling->batch) {
+    if (!execution->is_quick && signal_handler_has_raised(execution)) return OG_INTERRUPTED;
+    const int64_t left = tasks - job.first_task;
+    execution->backend->run_tasks(execution->device, run_task, &job,
+                                  left < tiling->batch ? left : tiling->batch);
+  }
+  return job.has_failed ? OG_FAILED : OG_OK;
+}
