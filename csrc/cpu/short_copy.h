@@ -45,7 +45,8 @@ static inline __attribute__((always_inline)) void copy_in_pieces(char *to, const
   if (piece && bytes > piece) memcpy(to + bytes - piece, from + bytes - piece, (size_t)piece);
 }
 
-static inline void copy_byte_rows(int64_t rows, int64_t bytes, tile_view to, tile_view from) {
+static inline __attribute__((always_inline)) void copy_byte_rows(int64_t rows, int64_t bytes,
+                                                                 tile_view to, tile_view from) {
   WITH_PIECE_FOR(bytes, for (; rows--; to.data += to.row, from.data += from.row)
                             copy_in_pieces(to.data, from.data, bytes, piece));
 }

@@ -56,8 +56,12 @@ def dequantize(
 ) -> Value:
     """(x - zero_point) * scale, with the options of `quantize`."""
     dtypes.require_kind(x.dtype, "integer")
-    steps = centered(x, _aligned(x, zero_point, axis, block_size))
-    steps = steps.astype(dtypes.accumulator_of(dtypes.as_dtype(dtype)))
+    zero = like(widened(x), _aligned(x, zero_point, axis, block_size))
+    wide = dtypes.accumulator_of(dtypes.as_dtype(dtype))
+    if x.dtype.itemsize <= 2 and dtypes.is_float(wide):  # exact either way, and faster in floats
+        steps = x.astype(wide) - zero.astype(wide)
+    else:
+        steps = centered(x, zero).astype(wide)
     return (steps * like(steps, _aligned(x, scale, axis, block_size))).astype(dtype)
 
 

@@ -77,29 +77,44 @@ enum { CHECKED_RUN = 64 };
 #define WRAPPED(To, low, high) a
 #define SATURATED(To, low, high) \
   (a != a ? 0 : a <= (__typeof__(a))low ? low : a >= (__typeof__(a))high ? high : (To)a)
-/* Where the floats hold both limits exactly, it is faster to limit them first. */
-#define LIMITED(To, low, high)                                                        \
-  (int32) __extension__({                                                             \
-    const __typeof__(a) number = a == a ? a : 0, above = number > low ? number : low; \
-    above < high ? above : high;                                                      \
+
+/* Where float32 holds both limits exactly, it is faster to apply them first. */
+#define LIMITED_FIRST(to, from, count)                                                           \
+  __extension__({                                                                                \
+    const bool is_signed = (__typeof__(*to))-1 < 1;                                              \
+    const float span = 1 << 8 * sizeof *to, low = is_signed ? -span / 2 : 0;                     \
+    int64_t done = 0;                                                                            \
+    for (; done + CHECKED_RUN <= count; done += CHECKED_RUN) {                                   \
+      int32v whole[CHECKED_RUN / LANES];                                                         \
+      UNROLLED(u, CHECKED_RUN / LANES)                                                           \
+        whole[u] = limited(from + done + u * LANES, low, low + span - 1);                        \
+      for (int k = 0; k < CHECKED_RUN; k++) to[done + k] = (__typeof__(*to))((int32 *)whole)[k]; \
+    }                                                                                            \
+    done;                                                                                        \
   })
 
-#define TO_INTEGERS(X, From, TO_NARROW, TO_WIDE)                  \
-  X(From, boolean, NO_HEAD, a != 0)                               \
-  X(From, int8, NO_HEAD, TO_NARROW(int8, INT8_MIN, INT8_MAX))     \
-  X(From, int16, NO_HEAD, TO_NARROW(int16, INT16_MIN, INT16_MAX)) \
-  X(From, uint8, NO_HEAD, TO_NARROW(uint8, 0, UINT8_MAX))         \
-  X(From, uint16, NO_HEAD, TO_NARROW(uint16, 0, UINT16_MAX))      \
-  X(From, uint32, NO_HEAD, TO_WIDE(uint32, 0, UINT32_MAX))        \
-  X(From, uint64, NO_HEAD, TO_WIDE(uint64, 0, UINT64_MAX))
+INLINE int32v limited(const float *from, float low, float high) {
+  const float32v x = (float32v)load((const char *)from);
+  return __builtin_convertvector(min_or_second(max_or_second(x, splat(low)), splat(high)), int32v) &
+         (x == x);
+}
+
+#define TO_INTEGERS(X, From, short_head, TO_INTEGER)                  \
+  X(From, boolean, NO_HEAD, a != 0)                                   \
+  X(From, int8, short_head, TO_INTEGER(int8, INT8_MIN, INT8_MAX))     \
+  X(From, int16, short_head, TO_INTEGER(int16, INT16_MIN, INT16_MAX)) \
+  X(From, uint8, short_head, TO_INTEGER(uint8, 0, UINT8_MAX))         \
+  X(From, uint16, short_head, TO_INTEGER(uint16, 0, UINT16_MAX))      \
+  X(From, uint32, NO_HEAD, TO_INTEGER(uint32, 0, UINT32_MAX))         \
+  X(From, uint64, NO_HEAD, TO_INTEGER(uint64, 0, UINT64_MAX))
 
 #define FROM_INTEGER(X, From, float_head) \
-  TO_INTEGERS(X, From, WRAPPED, WRAPPED)  \
+  TO_INTEGERS(X, From, NO_HEAD, WRAPPED)  \
   X(From, float32, float_head, a)         \
   X(From, float64, float_head, a)
 
-#define FROM_FLOAT(X, From)                                       \
-  TO_INTEGERS(X, From, LIMITED, SATURATED)                        \
+#define FROM_FLOAT(X, From, short_head)                           \
+  TO_INTEGERS(X, From, short_head, SATURATED)                     \
   X(From, int32, NO_HEAD, SATURATED(int32, INT32_MIN, INT32_MAX)) \
   X(From, int64, TO_INT64, SATURATED(int64, INT64_MIN, INT64_MAX))
 
@@ -109,8 +124,8 @@ enum { CHECKED_RUN = 64 };
   FROM_INTEGER(X, int32, NO_HEAD)                             \
   FROM_INTEGER(X, int64, FROM_INT64)                          \
   FROM_INTEGER(X, uint64, NO_HEAD)                            \
-  FROM_FLOAT(X, float32)                                      \
-  FROM_FLOAT(X, float64)                                      \
+  FROM_FLOAT(X, float32, LIMITED_FIRST)                       \
+  FROM_FLOAT(X, float64, NO_HEAD)                             \
   X(int32, int64, NO_HEAD, a)                                 \
   X(int64, int32, NO_HEAD, a)                                 \
   X(uint64, int32, NO_HEAD, a)                                \

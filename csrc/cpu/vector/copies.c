@@ -6,7 +6,10 @@
 
 enum { SHORTEST_LIBRARY_COPY = 2048, MOST_INTERLEAVED = 4, STAGED_ELEMENTS = 1024 };
 
-static void copy_dense_rows(int64_t rows, int64_t bytes, tile_view to, tile_view from) {
+/* Its arguments are in registers: a view would pass through memory, which small tiles feel. */
+static void copy_dense_rows(int64_t rows, int64_t bytes, char *to_data, int64_t to_row,
+                            char *from_data, int64_t from_row) {
+  tile_view to = {to_data, to_row, 1}, from = {from_data, from_row, 1};
   if (bytes <= LONGEST_SHORT_COPY || bytes >= SHORTEST_LIBRARY_COPY) {
     copy_byte_rows(rows, bytes, to, from);
     return;
@@ -63,7 +66,7 @@ INLINE void transpose_tile(int size, int64_t rows, int64_t columns, tile_view to
     _Pragma("GCC ivdep") for (int64_t i = 0; i < rows; i++) UNROLLED(j, count)                   \
         out[i * count + j] = ((const T *)(from.data + j * from.column))[i];                      \
   }                                                                                              \
-  static bool copy_in_vectors_##T(int64_t rows, int64_t columns, tile_view to, tile_view from) { \
+  INLINE bool copy_in_vectors_##T(int64_t rows, int64_t columns, tile_view to, tile_view from) { \
     const int64_t size = sizeof(T);                                                              \
     const bool is_turned = from.row == size && rows * size >= 16;                                \
     if (is_turned && columns <= MOST_INTERLEAVED && to.row == columns * size) {                  \
@@ -80,15 +83,20 @@ INLINE void transpose_tile(int size, int64_t rows, int64_t columns, tile_view to
     else return false;                                                                           \
     return true;                                                                                 \
   }                                                                                              \
-  static void copy_##T(int64_t rows, int64_t columns, tile_view to, tile_view from) {            \
+  static void copy_##T##_tile(int64_t rows, int64_t columns, const tile_view *const *views) {    \
+    tile_view to = *views[0], from = *views[1];                                                  \
+    if (columns == 1 || (to.column != sizeof(T) && to.row == sizeof(T) && rows > 1))             \
+      turn(&rows, &columns, &to, &from);                                                         \
+    if (columns == 0) return;                                                                    \
+    if (columns == 1 || (to.column == sizeof(T) && from.column == sizeof(T))) {                  \
+      copy_dense_rows(rows, columns *(int64_t)sizeof(T), to.data, to.row, from.data, from.row);  \
+      return;                                                                                    \
+    }                                                                                            \
     if (to.column == sizeof(T) && copy_in_vectors_##T(rows, columns, to, from)) return;          \
     if (columns <= MOST_INTERLEAVED && rows > columns) turn(&rows, &columns, &to, &from);        \
     for (int64_t i = 0; i < rows; i++)                                                           \
       _Pragma("GCC unroll 4") for (int64_t j = 0; j < columns; j++) ELEMENT(T, to, i, j) =       \
           ELEMENT(T, from, i, j);                                                                \
-  }                                                                                              \
-  static void copy_##T##_tile(int64_t rows, int64_t columns, const tile_view *const *views) {    \
-    copy_tile(sizeof(T), rows, columns, *views[0], *views[1]);                                   \
   }
 
 INLINE void turn(int64_t *rows, int64_t *columns, tile_view *to, tile_view *from) {
@@ -103,15 +111,11 @@ DEFINE_COPY(int32)
 DEFINE_COPY(int64)
 
 void copy_tile(int size, int64_t rows, int64_t columns, tile_view to, tile_view from) {
-  if (columns == 1 || (to.column != size && to.row == size && rows > 1))
-    turn(&rows, &columns, &to, &from);
-  if (columns == 0) return;
-  if (columns == 1 || (to.column == size && from.column == size))
-    copy_dense_rows(rows, columns * size, to, from);
-  else if (size == 4) copy_int32(rows, columns, to, from);
-  else if (size == 8) copy_int64(rows, columns, to, from);
-  else if (size == 2) copy_uint16(rows, columns, to, from);
-  else copy_uint8(rows, columns, to, from);
+  const tile_function copy = size == 4   ? copy_int32_tile
+                             : size == 8 ? copy_int64_tile
+                             : size == 2 ? copy_uint16_tile
+                                         : copy_uint8_tile;
+  copy(rows, columns, (const tile_view *[]){&to, &from});
 }
 
 void run_staged(tile_function function, int arity, const int *sizes, bool may_repeat, int64_t rows,
