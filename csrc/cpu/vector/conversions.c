@@ -64,7 +64,7 @@ enum { CHECKED_RUN = 64 };
     for (int64_t i = 0; i < rows; i++) {                                                         \
       To *restrict out = &ELEMENT(To, to, i, 0);                                                 \
       const From *restrict in = &ELEMENT(From, from, i, 0);                                      \
-      _Pragma("GCC ivdep") for (int64_t j = head(out, in, columns); j < columns; j++) {          \
+      INDEPENDENT for (int64_t j = head(out, in, columns); j < columns; j++) {                   \
         const From a = in[j];                                                                    \
         out[j] = (To)(expression);                                                               \
       }                                                                                          \

@@ -59,12 +59,12 @@ INLINE void transpose_tile(int size, int64_t rows, int64_t columns, tile_view to
     for (int64_t i = 0; i < rows; i++) {                                                         \
       T *restrict out = &ELEMENT(T, to, i, 0);                                                   \
       const T *restrict in = &ELEMENT(T, from, i, 0);                                            \
-      _Pragma("GCC ivdep") for (int64_t j = 0; j < columns; j++) out[j] = in[j * step];          \
+      INDEPENDENT for (int64_t j = 0; j < columns; j++) out[j] = in[j * step];                   \
     }                                                                                            \
   }                                                                                              \
   INLINE void interleave_##T(int count, int64_t rows, T *restrict out, tile_view from) {         \
-    _Pragma("GCC ivdep") for (int64_t i = 0; i < rows; i++) UNROLLED(j, count)                   \
-        out[i * count + j] = ((const T *)(from.data + j * from.column))[i];                      \
+    INDEPENDENT for (int64_t i = 0; i < rows; i++) UNROLLED(j, count) out[i * count + j] =       \
+        ((const T *)(from.data + j * from.column))[i];                                           \
   }                                                                                              \
   INLINE bool copy_in_vectors_##T(int64_t rows, int64_t columns, tile_view to, tile_view from) { \
     const int64_t size = sizeof(T);                                                              \

@@ -19,8 +19,8 @@ INLINE tile_view dense_columns(tile_view from, int size, int64_t rows, int64_t c
 #define MULTIPLIED(total, x) ((total) * (x))
 #define HIGHER(total, x) ((x) > (total) ? (x) : (total))
 #define LOWER(total, x) ((x) < (total) ? (x) : (total))
-#define HIGHER_OR_NAN(total, x) (((x) > (total)) | ((x) != (x)) ? (x) : (total))
-#define LOWER_OR_NAN(total, x) (((x) < (total)) | ((x) != (x)) ? (x) : (total))
+#define HIGHER_OR_NAN(total, x) ((((x) > (total)) | ((x) != (x))) ? (x) : (total))
+#define LOWER_OR_NAN(total, x) ((((x) < (total)) | ((x) != (x))) ? (x) : (total))
 
 /* Independent partial results let the compiler use vectors without reordering anything. */
 #define IN_LANES(Total, start, combine)                                                        \

@@ -10,7 +10,7 @@
       float *y = &ELEMENT(float, to, i, 0);                                                       \
       const float *x = &ELEMENT(float, from, i, 0);                                               \
       const float *cosine = &ELEMENT(float, cosines, i, 0), *sine = &ELEMENT(float, sines, i, 0); \
-      _Pragma("GCC ivdep") for (int64_t j = 0; j < pairs; j++) {                                  \
+      INDEPENDENT for (int64_t j = 0; j < pairs; j++) {                                           \
         const float a = x[j * step], b = x[j * step + partner], c = cosine[j], s = sine[j];       \
         y[j * step] = a * c - b * s, y[j * step + partner] = b * c + a * s;                       \
       }                                                                                           \

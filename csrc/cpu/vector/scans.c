@@ -10,7 +10,7 @@
     for (int64_t j = 0; j < columns; j++) {                                                        \
       T *out = &ELEMENT(T, to, 0, j);                                                              \
       const T *x = &ELEMENT(T, from, 0, j);                                                        \
-      _Pragma("GCC ivdep") for (int64_t i = 0; i < rows; i++) out[i] =                             \
+      INDEPENDENT for (int64_t i = 0; i < rows; i++) out[i] =                                      \
           (T)(totals[i] = combine(totals[i], x[i]));                                               \
     }                                                                                              \
   }                                                                                                \

@@ -40,6 +40,12 @@
 #else
 #define UNROLL_FULLY _Pragma("GCC unroll 16")
 #endif
+/* Before a loop in which no step reads what another writes. Clang tests that at run time. */
+#if defined(__clang__)
+#define INDEPENDENT
+#else
+#define INDEPENDENT _Pragma("GCC ivdep")
+#endif
 #define UNROLLED(i, count) UNROLL_FULLY for (int i = 0; i < (count); i++)
 
 #define ELEMENT(T, view, i, j) (*(T *)((view).data + (i) * (view).row + (j) * (view).column))

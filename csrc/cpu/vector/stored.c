@@ -9,7 +9,7 @@
   INLINE void name##_##T##_row(Result *y, const First *first, const T *second, const T *last,    \
                                int64_t columns, int step) {                                      \
     const T repeated = *second;                                                                  \
-    _Pragma("GCC ivdep") for (int64_t j = 0; j < columns; j++) {                                 \
+    INDEPENDENT for (int64_t j = 0; j < columns; j++) {                                          \
       __attribute__((unused)) const T a = first[j], b = step ? second[j] : repeated,             \
                                       c = arity == 3 ? last[j] : 0;                              \
       y[j] = (Result)(expression);                                                               \
