@@ -26,6 +26,7 @@ class CudaBackend(GpuBackend):
         marker="bin/nvcc",
         fix="install version 12 or later, or set CUDA_HOME",
     )
+    driver_fix = "install the NVIDIA driver and cuBLAS, then run `opgraph build-backend cuda`"
     settings = gpu_settings(name, "sm_", "this machine's cards, or sm_90")
     version_pattern = r"CUDART_VERSION\s+(\d+)(\d\d)\d\b"
 
