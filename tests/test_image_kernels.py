@@ -1,6 +1,7 @@
 """The CPU's convolutions and pools, against sums of shifted images in float64."""
 
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -124,6 +125,14 @@ def test_a_pool_and_a_convolution_copy_no_windows():
         *["window_product"] * 2,
         "copy",
     ]
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_packed_weights_survive_pickling(groups):
+    x, weight = noise(1, 18, 9, 9), noise(22, 18 // groups, 3, 3) / 8
+    model, feeds = build(lambda x: ops.conv(x, weight, padding=1, groups=groups), x)
+    found = pickle.loads(pickle.dumps(model.compile())).run(feeds)["y0"]
+    assert_close(found, convolved(x, weight, groups=groups))
 
 
 def by_tiles(x, weight, **options):

@@ -12,7 +12,6 @@ import numpy as np
 import opgraph as og
 from opgraph import ops
 from opgraph.ops.windows import Slide, channels_first, channels_last
-from opgraph.runtime.backend import Packing
 from opgraph_cpu import matmul
 from opgraph_cpu.assembler import Assembler
 from opgraph_cpu.grouped import Stacked
@@ -29,33 +28,43 @@ _MOST_IMBALANCE = 32
 class ByGroup:
     """The columns of each group in their own packing."""
 
-    each: Packing
+    each: matmul.Panels
     groups: int
 
     def packed_desc(self, desc: og.TensorDesc) -> og.TensorDesc:
-        depth, columns = desc.static_shape
-        stack = og.TensorDesc((self.groups, depth, columns // self.groups), desc.dtype)
-        return Stacked(self.each).packed_desc(stack)
+        return Stacked(self.each).packed_desc(self._stack(desc))
 
     def pack(self, weight: matmul.Array, packed: matmul.Array) -> None:
         Stacked(self.each).pack(weight.reshape(len(weight), self.groups, -1).swapaxes(0, 1), packed)
+
+    def unpack(self, packed: matmul.Array, desc: og.TensorDesc) -> matmul.Array:
+        return np.hstack(list(Stacked(self.each).unpack(packed, self._stack(desc))))
+
+    def _stack(self, desc: og.TensorDesc) -> og.TensorDesc:
+        depth, columns = desc.static_shape
+        return og.TensorDesc((self.groups, depth, columns // self.groups), desc.dtype)
 
 
 @attrs.frozen
 class WithBalance:
     """A 3 by 3 weight's panels, then a word: whether each output has taps of like size."""
 
-    panels: Packing
+    panels: matmul.Panels
 
     def packed_desc(self, desc: og.TensorDesc) -> og.TensorDesc:
         words = math.prod(self.panels.packed_desc(desc).static_shape)
         return og.TensorDesc((words + 1,), desc.dtype)
 
     def pack(self, weight: matmul.Array, packed: matmul.Array) -> None:
-        shape = self.panels.packed_desc(og.TensorDesc.of(weight)).static_shape
-        self.panels.pack(weight, packed[:-1].reshape(shape))
+        self.panels.pack(weight, self._panels_in(packed, og.TensorDesc.of(weight)))
         sizes = np.stack([np.abs(tap).max(0) for tap in np.split(weight, 9)])
         packed[-1] = np.all(sizes.min(0) >= sizes.max(0) / _MOST_IMBALANCE)
+
+    def unpack(self, packed: matmul.Array, desc: og.TensorDesc) -> matmul.Array:
+        return self.panels.unpack(self._panels_in(packed, desc), desc)
+
+    def _panels_in(self, packed: matmul.Array, desc: og.TensorDesc) -> matmul.Array:
+        return packed[:-1].reshape(self.panels.packed_desc(desc).static_shape)
 
 
 def expand_convolution(
@@ -121,7 +130,7 @@ def lower_convolution(
         packings[1] = ByGroup(each, product.groups)
         attributes["matrix_bytes"] = each.packed_desc(matrix).nbytes
     elif packings and _suits_winograd(product, weight):
-        packings[1] = WithBalance(packings[1])
+        packings[1] = WithBalance(*matmul.packings(inputs[0].desc, [weight], properties))
         attributes["balanced_word"] = packings[1].packed_desc(weight).static_shape[0] - 1
     return og.KernelCall("convolution", attributes, call.inputs, packings)
 

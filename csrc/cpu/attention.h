@@ -6,9 +6,10 @@
 #include "indices.h"
 
 enum {
-  TASK_ROWS = 128, /* that share each block of keys once it is transposed */
+  TASK_ROWS = 258, /* that share each block of keys once it is transposed */
   KEY_BLOCK = 128,
-  WIDEST_VECTOR = 16,                     /* in floats */
+  WIDEST_VECTOR = 16, /* in floats */
+  WIDEST_PANEL = 64,
   KEY_STRIDE = KEY_BLOCK + WIDEST_VECTOR, /* a power of two would crowd a few cache sets */
 };
 
@@ -61,8 +62,8 @@ static inline int64_t running_floats(const attention_problem *problem) {
 
 /* Room for the rows' queries, a transposed block of keys, and a block of values. */
 static inline int64_t scratch_floats(const attention_problem *problem, int64_t rows) {
-  return round_up(problem->size, WIDEST_VECTOR) * (rows + KEY_STRIDE) +
-         round_up(problem->value_size, WIDEST_VECTOR) * KEY_BLOCK;
+  return round_up(problem->size, WIDEST_VECTOR) * (rows + KEY_BLOCK) +
+         round_up(problem->value_size, WIDEST_PANEL) * KEY_BLOCK;
 }
 
 struct attention_functions {

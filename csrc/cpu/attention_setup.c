@@ -58,7 +58,10 @@ og_status setup_attention(const og_device *device, const og_node *node, og_kerne
 
   const attention_problem *problem = &kernel->problem;
   const int64_t rows = problem->queries * problem->group;
-  kernel->task_rows = divide_up(rows, divide_up(rows, TASK_ROWS));
+  /* Tall tasks copy fewer keys, but threads need a good number of them. */
+  const int64_t tallest =
+      rows * kernel->heads >= ENOUGH_TASKS * TASK_ROWS ? TASK_ROWS : TASK_ROWS / 2;
+  kernel->task_rows = divide_up(rows, divide_up(rows, tallest));
   kernel->row_tasks = divide_up(rows, kernel->task_rows);
   const int64_t tasks = kernel->batch * kernel->heads * kernel->row_tasks;
   kernel->most_parts = rows > FEW_ROWS ? 1 : larger(ENOUGH_TASKS / kernel->heads, 1);
@@ -67,7 +70,7 @@ og_status setup_attention(const og_device *device, const og_node *node, og_kerne
   const bool may_join = kernel->pointers[BLOCK_TABLE] >= 0 && kernel->pointers[MASK] < 0 &&
                         kernel->pointers[BIAS] < 0 && problem->queries == 1 &&
                         !kernel->shares_parts;
-  kernel->most_joined = may_join ? larger(smaller(TASK_ROWS / rows, kernel->batch), 1) : 1;
+  kernel->most_joined = may_join ? larger(smaller(TASK_ROWS / 2 / rows, kernel->batch), 1) : 1;
   const int64_t most_rows = kernel->task_rows * kernel->most_joined;
   kernel->task_floats =
       larger(most_rows, kernel->task_rows * kernel->most_parts) * running_floats(problem);

@@ -3,11 +3,12 @@
 
 #include <string.h>
 
+#include "prefetch_list.h"
 #include "threads.h"
 
 enum {
-  COPIED_ROWS = 8,     /* of b at a time, which the hardware can follow as streams */
-  PREFETCHED_ROWS = 4, /* of the next block of b, beside one band */
+  COPIED_ROWS = 8,        /* of b at a time, which the hardware can follow as streams */
+  PREFETCHING_ROWS = 264, /* the last of a block, beside which the next block of b is fetched */
 };
 
 typedef struct {
@@ -70,6 +71,7 @@ static void prepare_b(const matmul_kernel *self, char *b, int64_t start, int64_t
     block->b_next = self->is_tall ? NULL : first;
     block->b_row = row;
     block->b_panel = panel;
+    if (self->is_tall) return;
     if (self->is_packed && start + block->depth < self->depth) block->b_next += block->depth * row;
     else if (self->is_packed && column + block->columns < nest_columns(&self->loops))
       block->b_next += block->columns / width * panel - start * row;
@@ -154,28 +156,43 @@ static int64_t next_depth(const matmul_kernel *self, int64_t start) {
   return left <= self->most_depth ? left : self->block_depth;
 }
 
-/* Lists rows `from` up to `to` of a view, if they are dense. Returns the list's new end. */
-static prefetch_run *list_rows(prefetch_run *runs, tile_view view, int64_t from, int64_t to,
-                               int64_t columns, int64_t size) {
-  const int64_t step = divide_up(columns * size, SUM_RUN);
-  for (int64_t row = from; row < to && view.column == size; row++)
-    *runs++ = (prefetch_run){view.data + row * view.row, step};
-  return runs;
+/* The block of b that follows the one ending at `end`, in this task or else in the next. */
+static byte_rows next_block_of_b(const matmul_kernel *self, const char *b, int64_t end,
+                                 int64_t column) {
+  const int64_t row = self->b_depth_stride, all_columns = nest_columns(&self->loops);
+  if (end == self->depth) {
+    if (!self->is_packed || (self->column_blocks == 1 && end <= self->most_depth))
+      return (byte_rows){0};
+    end = 0, column = column + self->block_columns < all_columns ? column + self->block_columns : 0;
+  }
+  const int64_t depth = next_depth(self, end);
+  const int64_t columns = smaller(self->block_columns, all_columns - column);
+  if (self->is_packed)
+    return rows_of(b + column * self->depth * self->b_size + end * row,
+                   divide_up(columns, self->panel_columns), self->depth * row, depth * row);
+  if (self->b_column_stride != self->b_size) return (byte_rows){0};
+  return rows_of(b + end * row + column * self->b_size, depth, row, columns * self->b_size);
 }
 
-/* What to prefetch beside a band: in the block's last bands the next block of b, which starts at
- * `b`, then the next strip of a and of the sums. A band of few tiles gets only to the first. */
-static prefetch_run *list_upcoming(const matmul_kernel *self, const product_block *band,
-                                   int64_t rows_left, tile_view a, tile_view b, int64_t b_rows,
-                                   prefetch_run *runs) {
-  const int64_t first = (rows_left - 1) / STRIP_ROWS * PREFETCHED_ROWS;
-  const int64_t last = smaller(b_rows, first + PREFETCHED_ROWS);
-  runs = list_rows(runs, b, first, last, band->columns, self->b_size);
-  const int64_t below = smaller(rows_left, band->rows + STRIP_ROWS);
-  runs = list_rows(runs, a, band->rows, below, band->depth, self->a_size);
-  if (!self->keeps_sums) return runs;
-  const tile_view sums = {band->c, band->c_row, self->size};
-  return list_rows(runs, sums, band->rows, below, band->columns, self->size);
+/* What to prefetch beside a band, most useful first, as a band of few tiles gets no further: in the
+ * block's last bands the next block of b, the next band of a, and what this band's sums meet. */
+static void list_upcoming(const matmul_kernel *self, const product_block *band, int64_t rows,
+                          int64_t done, byte_rows next_a, byte_rows next_b,
+                          const tile_view *epilogue, prefetch_list *list) {
+  list->count = 0;
+  list->terms = smaller(band->depth, SUM_RUN);
+  list->most_bytes = list->terms * self->panel_columns * self->size / PREFETCH_SPACING;
+  const int64_t shares = divide_up(smaller(rows, PREFETCHING_ROWS), self->band_rows);
+  const int64_t later = divide_up(rows - done - band->rows, self->band_rows);
+  if (later < shares) list_share(list, next_b, shares - 1 - later, shares);
+  list_rows(list, next_a);
+  if (self->keeps_sums && done + band->rows < rows)
+    list_rows(list, rows_of(band->c + band->rows * band->c_row, band->rows, band->c_row,
+                            band->columns * self->size));
+  for (int k = 1; epilogue && k < self->epilogue.operands; k++)
+    if (epilogue[k].row && epilogue[k].column > 0 && epilogue[k].column <= self->size)
+      list_rows(list, rows_of(epilogue[k].data, band->rows, epilogue[k].row,
+                              band->columns * epilogue[k].column));
 }
 
 static void run_matmul_task(const void *argument, int64_t task, int thread) {
@@ -195,11 +212,9 @@ static void run_matmul_task(const void *argument, int64_t task, int thread) {
   char *b = views[B].data, *bias = self->has_bias ? views[self->last_operand].data : NULL;
   char *sums = self->writes_in_place ? output.data : scratch + self->c_scratch;
   const int64_t rows = smaller(self->block_rows, nest_rows(loops) - row);
-  prefetch_run upcoming[2 * STRIP_ROWS + PREFETCHED_ROWS];
+  prefetch_list ahead;
   product_block band = {
       .columns = smaller(self->block_columns, nest_columns(loops) - column),
-      .upcoming = upcoming,
-      .upcoming_end = upcoming,
   };
   band.c_row = self->writes_in_place ? output.row : scratch_row_bytes(self, band.columns);
   int64_t start = 0;
@@ -215,22 +230,29 @@ static void run_matmul_task(const void *argument, int64_t task, int thread) {
       a.data = job->staged + (plane * nest_rows(loops) + row) * a.row +
                start / self->method.run * self->method.a_run_bytes;
     }
-    const tile_view next_b = {b + end * self->b_depth_stride + column * self->b_column_stride,
-                              self->b_depth_stride, self->b_column_stride};
+    const bool is_last = end == self->depth, prefetches = self->is_tall && band.depth >= 32;
+    const byte_rows next_b = prefetches ? next_block_of_b(self, b, end, column) : (byte_rows){0};
+    const int64_t a_bytes = a.column == self->a_size && !self->stages_a ? band.depth * a.column : 0;
     for (int64_t done = 0; done < rows; done += band.rows, a.data += band.rows * a.row) {
       band.rows = next_rows(rows - done, self->band_rows);
       band.c = sums + (self->keeps_sums ? done * band.c_row : 0);
       band.addend = start ? band.c : bias;
       band.addend_row = start ? band.c_row : 0;
-      if (self->is_tall && band.depth >= SUM_RUN / 2)
-        band.upcoming_end =
-            list_upcoming(self, &band, rows - done, a, next_b, next_depth(self, end), upcoming);
+      const bool has_epilogue = is_last && !self->writes_in_place;
+      if (prefetches) {
+        const int64_t below = smaller(self->band_rows, rows - done - band.rows);
+        const char *again = views[A].data + (is_last ? 0 : end * stride);
+        list_upcoming(self, &band, rows, done,
+                      below ? rows_of(a.data + band.rows * a.row, below, a.row, a_bytes)
+                            : rows_of(again, self->band_rows, a.row, a_bytes),
+                      next_b, has_epilogue ? views + self->last_operand : NULL, &ahead);
+        band.upcoming = ahead.runs, band.upcoming_end = ahead.runs + ahead.count;
+      }
       if (self->gather_windows)
         prepare_windows(job, plane * nest_rows(loops) + row + done, start, scratch, &band);
       else prepare_a(self, a, scratch, &band);
       self->method.multiply(&band);
-      if (!self->writes_in_place && end == self->depth)
-        run_epilogue(self, &band, views + self->last_operand, scratch);
+      if (has_epilogue) run_epilogue(self, &band, views + self->last_operand, scratch);
     }
   } while ((start += band.depth) < self->depth);
 }

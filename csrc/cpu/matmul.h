@@ -30,10 +30,11 @@ typedef struct {
   tile_function load_a, load_b; /* NULL where the product can read the operand in place */
   void (*gather_windows)(const window_geometry *, const window_rows *); /* if a is windows */
   window_geometry windows;
-  bool has_bias, is_packed, is_dotted, is_tall, writes_in_place;
+  bool has_bias, is_packed, is_dotted, writes_in_place;
+  bool is_tall;     /* blocks have many bands, each of which prefetches for those after it */
   bool stages_a;    /* loads all of it before the product, and not each band for each block */
   int last_operand; /* of the product: b, its scales or the bias */
-  bool streams_b;   /* packed, and read once for a single strip of rows */
+  bool streams_b;   /* packed, and read once for a few rows */
   bool keeps_sums;  /* of a whole block, and not just of one band */
   int threads, staging_threads;
   int64_t size, a_size, b_size; /* bytes of a sum, and of an element of a and of b */

@@ -8,7 +8,15 @@ enum {
   /* A block of b that stays in L2 while strips of a pass over it. */
   BLOCK_RUNS = 3,
   BLOCK_ROWS = 44 * STRIP_ROWS,
+  SHORTEST_BLOCK = 14 * STRIP_ROWS,
   TASKS_PER_THREAD = 4,
+  /* A packed b that many rows use. Its blocks are as wide as half of a small L2 allows. */
+  PACKED_B_BYTES = 192 << 10,
+  PACKED_ROW_BYTES = 2048,
+  PACKED_TASKS_PER_THREAD = 16,
+  MOST_ROWS_STREAMING = 6 * STRIP_ROWS, /* with more, fetching b takes a small part of the time */
+  TALLEST_BAND = 4 * STRIP_ROWS,
+  BAND_ELEMENTS = 1536, /* sums that are still in L1 for the epilogue */
   /* Up to this many rows, copying b into panels costs more than it saves. */
   MOST_ROWS_UNPACKED = 2 * STRIP_ROWS,
   /* With more, blocks are tall, so that many rows share each copy, and as wide as L2 allows. */
@@ -49,6 +57,10 @@ static void describe_loops(matmul_kernel *self, const og_node *node) {
   if (loops->strides[loops->rank - 2][B] != 0) nest_insert(loops, loops->rank - 1);
 }
 
+static bool has_plain_panels(const matmul_kernel *self) {
+  return self->is_packed && self->method.group == 1;
+}
+
 static void set_blocks(matmul_kernel *self, int64_t row_blocks, int64_t column_blocks) {
   const int64_t rows = nest_rows(&self->loops), columns = nest_columns(&self->loops);
   self->block_rows = smaller(rows, round_up(divide_up(rows, row_blocks), STRIP_ROWS));
@@ -62,8 +74,14 @@ static void set_blocks(matmul_kernel *self, int64_t row_blocks, int64_t column_b
 static void choose_small_blocks(matmul_kernel *self) {
   const int64_t rows = nest_rows(&self->loops), columns = nest_columns(&self->loops);
   const int64_t planes = nest_planes(&self->loops), width = self->panel_columns;
-  const int64_t wide = rows <= STRIP_ROWS / 2 ? 2 : 1; /* b is read once, so L2 does not matter */
-  int64_t column_blocks = divide_up(columns * self->size, wide * BLOCK_COLUMN_BYTES);
+  int64_t block_bytes = BLOCK_COLUMN_BYTES, runs = BLOCK_RUNS;
+  if (rows <= STRIP_ROWS / 2) block_bytes *= 2; /* b is read once, so L2 does not matter */
+  /* Each block of b is prefetched beside the one before, so a small first one arrives sooner. */
+  if (has_plain_panels(self) && rows > STRIP_ROWS && !self->gather_windows) {
+    block_bytes = width * self->size;
+    runs = divide_up(BLOCK_RUNS * CACHE_LINE, larger(block_bytes, CACHE_LINE));
+  }
+  int64_t column_blocks = divide_up(columns * self->size, block_bytes);
   int64_t row_blocks = divide_up(rows, BLOCK_ROWS);
   while (self->threads > 1) {
     const int64_t tasks = planes * row_blocks * column_blocks;
@@ -76,9 +94,37 @@ static void choose_small_blocks(matmul_kernel *self) {
     else break;
   }
   set_blocks(self, row_blocks, column_blocks);
-  self->block_depth = self->most_depth = BLOCK_RUNS * self->method.run;
+  self->block_depth = self->most_depth = runs * self->method.run;
   self->band_rows =
-      self->gather_windows ? smaller(self->block_rows, 2 * STRIP_ROWS) : self->block_rows;
+      self->gather_windows ? smaller(self->block_rows, TALLEST_BAND) : self->block_rows;
+}
+
+/* Coming back to a packed b costs little, so blocks are short and threads finish together. */
+static void choose_packed_blocks(matmul_kernel *self) {
+  const int64_t rows = nest_rows(&self->loops), columns = nest_columns(&self->loops);
+  const int64_t planes = nest_planes(&self->loops), width = self->panel_columns;
+  /* Shallow blocks are wide, so that windows are gathered seldom. Few rows keep their sums near. */
+  const int64_t most_runs = self->gather_windows || rows < SHORTEST_BLOCK ? 1 : BLOCK_RUNS;
+  const int64_t runs = divide_up(self->depth, SUM_RUN);
+  self->block_depth = self->most_depth = divide_up(runs, divide_up(runs, most_runs)) * SUM_RUN;
+  const int64_t row_bytes =
+      smaller(PACKED_B_BYTES / smaller(self->depth, self->block_depth), PACKED_ROW_BYTES);
+  const int64_t usual = BLOCK_COLUMN_BYTES / self->size;
+  int64_t column_blocks = divide_up(columns, larger(row_bytes / self->size, usual) / width * width);
+  int64_t row_blocks = divide_up(rows, BLOCK_ROWS);
+  while (self->threads > 1) {
+    const int64_t tasks = planes * row_blocks * column_blocks;
+    const bool is_even = tasks % self->threads == 0;
+    if (tasks >= self->threads * PACKED_TASKS_PER_THREAD * (is_even ? 1 : 2)) break;
+    const int64_t narrowest = !is_even ? width : self->gather_windows ? 2 * usual : usual;
+    if (rows / (row_blocks + 1) >= SHORTEST_BLOCK) row_blocks++;
+    else if (columns / (column_blocks + 1) >= narrowest) column_blocks++;
+    else if (!is_even && rows / (row_blocks + 1) >= 2 * STRIP_ROWS) row_blocks++;
+    else break;
+  }
+  set_blocks(self, row_blocks, column_blocks);
+  const int64_t band = larger(1, BAND_ELEMENTS / self->block_columns / STRIP_ROWS) * STRIP_ROWS;
+  self->band_rows = smaller(self->block_rows, smaller(band, TALLEST_BAND));
 }
 
 /* Roughly when the last thread finishes. Part of a task is lost, as threads never keep in step. */
@@ -126,18 +172,21 @@ static void choose_blocks(matmul_kernel *self, const og_device *device) {
       (double)nest_planes(&self->loops) * (double)divide_up(columns * self->size, 32);
   self->threads = threads_for(device, vectors * ((double)(rows + 4) * (double)self->depth / 2 +
                                                  (double)rows * self->epilogue.cost));
+  const bool is_copied = !self->is_packed && !self->is_dotted && !self->method.quantize;
   self->is_tall =
-      !self->is_packed && !self->is_dotted && !self->method.quantize && rows > MOST_ROWS_UNPACKED;
-  if (self->is_tall) choose_tall_blocks(self, device->isa);
-  else choose_small_blocks(self);
+      is_copied ? rows > MOST_ROWS_UNPACKED : has_plain_panels(self) && rows > MOST_ROWS_STREAMING;
+  if (!self->is_tall) choose_small_blocks(self);
+  else if (self->is_packed) choose_packed_blocks(self);
+  else choose_tall_blocks(self, device->isa);
   self->threads = (int)smaller(self->threads, self->tasks);
-  self->streams_b = self->is_packed && nest_planes(&self->loops) * rows <= STRIP_ROWS;
+  const int64_t most_rows = has_plain_panels(self) ? MOST_ROWS_STREAMING : STRIP_ROWS;
+  self->streams_b = self->is_packed && nest_planes(&self->loops) * rows <= most_rows;
 }
 
 static void reserve_scratch(matmul_kernel *self) {
   const int64_t rows = self->band_rows, columns = self->block_columns;
   const int64_t depth = smaller(self->most_depth, self->depth), depth_bytes = depth * self->size;
-  self->epilogue_rows = smaller(rows, larger(1, TILE_ELEMENTS / columns));
+  self->epilogue_rows = smaller(rows, larger(1, 2 * BAND_ELEMENTS / columns));
   self->a_scratch = program_reserve(&self->epilogue, self->epilogue_rows, columns);
   const int64_t a_bytes = self->load_a && !self->stages_a ? rows * depth_bytes : 0;
   int64_t b_bytes = self->load_b ? columns * depth_bytes : 0, scales_bytes = 0;

@@ -31,10 +31,14 @@ typedef struct {
 typedef void (*product_function)(const product_block *block);
 
 enum {
-  STRIP_ROWS = 6,    /* rows that a product keeps in registers at a time */
-  SUM_RUN = 256,     /* terms summed in one chain; longer chains lose accuracy */
-  SCALED_TERMS = 64, /* of a quantised product, that share a scale */
+  STRIP_ROWS = 6,       /* rows that a product keeps in registers at a time */
+  SUM_RUN = 256,        /* terms summed in one chain; longer chains lose accuracy */
+  PREFETCH_SPACING = 4, /* terms to a prefetch, where that is enough for a run */
+  SCALED_TERMS = 64,    /* of a quantised product, that share a scale */
 };
+
+/* In PREFETCH_SPACING terms, where vector/simd.h is included. */
+#define WHOLE_TILE_PREFETCHES ((PANEL_BYTES + 63) / 64)
 
 /* How many of `left` rows to take next. The last two parts are even: 4 and 3 beat 6 and 1. */
 static inline int64_t next_rows(int64_t left, int64_t most) {

@@ -15,7 +15,7 @@
 
 enum {
   FEWEST_TILES = 16,        /* in an image, or turning the weight into points costs too much */
-  MOST_TILES = 60,          /* in a task */
+  MOST_TILES = 102,         /* in a task */
   WEIGHT_BYTES = 128 << 10, /* of one row of points, which stays in L2 */
   WIDEST_STEP = 64,         /* columns */
   LINE = CACHE_LINE / sizeof(float),

@@ -12,6 +12,8 @@
 #include "attend_operands.h"
 #include "attend_scores.h"
 
+#include "attend_ahead.h"
+
 extern const struct plain_products WITH_ISA(products);
 
 static void multiply(const product_block *block) { WITH_ISA(products).float32.multiply(block); }
@@ -44,17 +46,19 @@ static void list_rows(const attention_problem *problem, const attention_task *ta
 
 /* A weight of 0 would not stop a NaN, so values that the mask hides from every row are cleared. */
 static void clear_hidden_values(const attention_problem *problem, const row_table *table,
-                                int64_t rows, int64_t first, int64_t count, float *values) {
+                                int64_t rows, int64_t first, int64_t count, panel_matrix values) {
   const int64_t width = round_up(problem->value_size, LANES), step = problem->operands[MASK].column;
   bits is_odd = {0};
-  for (int64_t j = 0; j < count * width; j += LANES)
-    is_odd |= ~(magnitude(*(float32v *)&values[j]) < INFINITY);
+  for (int64_t key = 0; key < count; key++)
+    for (int64_t j = 0; j < width; j += LANES)
+      is_odd |= ~(magnitude(*vector_at(values, key, j)) < INFINITY);
   if (!is_any(is_odd)) return;
-  for (int64_t key = first; key < first + count; key++, values += width) {
+  for (int64_t key = first; key < first + count; key++) {
     bool is_seen = false;
     for (int64_t row = 0; row < rows && !is_seen; row++)
       is_seen = key >= table->first[row] && key < table->end[row] && table->mask[row][key * step];
-    if (!is_seen) memset(values, 0, (size_t)width * sizeof *values);
+    for (int64_t j = 0; j < width && !is_seen; j += LANES)
+      *vector_at(values, key - first, j) = splat(0);
   }
 }
 
@@ -63,13 +67,17 @@ static void attend(const attention_problem *problem, const attention_task *task,
   const attention_operand *operands = problem->operands, *v = &operands[VALUES];
   const int64_t size = problem->size, width = round_up(size, LANES), rows = task->rows;
   const int64_t value_size = problem->value_size, stride = running_floats(problem);
-  float *queries = scratch, *keys = queries + rows * width, *values = keys + width * KEY_STRIDE;
+  const panel_matrix queries = {scratch, width, PANEL_COLUMNS};
+  const panel_matrix keys = {queries.data + rows * width, PANEL_COLUMNS, width * PANEL_COLUMNS};
+  const panel_matrix values = {keys.data + width * KEY_BLOCK, PANEL_COLUMNS,
+                               KEY_BLOCK * PANEL_COLUMNS};
   const bool hides_values = operands[MASK].data && problem->form == ZERO_IF_EMPTY;
   const bool copies_values = rows > STRIP_ROWS || v->dtype != OG_FLOAT32 || value_size % LANES ||
                              operands[BLOCK_TABLE].data || hides_values;
   const char *places[TASK_ROWS > KEY_BLOCK ? TASK_ROWS : KEY_BLOCK];
   row_table table;
   score_strip strip;
+  rows_ahead ahead;
 
   list_rows(problem, task, &table);
   locate_rows(problem, task, QUERIES, places);
@@ -85,12 +93,14 @@ static void attend(const attention_problem *problem, const attention_task *task,
     locate_keys(problem, task, VALUES, block, count, places);
     if (copies_values) copy_scaled(v, places, count, value_size, 1, values);
     if (hides_values) clear_hidden_values(problem, &table, rows, block, count, values);
-    const char *first_value = copies_values ? (const char *)values : places[0];
-    const int64_t value_row = copies_values ? 4 * round_up(value_size, LANES) : v->row;
+    const char *first_value = copies_values ? (const char *)values.data : places[0];
+    const int64_t value_row = copies_values ? PANEL_BYTES : v->row;
 
+    list_rows_ahead(problem, task, block, block + count, &ahead);
     for (strip.row = 0; strip.row < rows; strip.row += strip.rows) {
       strip.rows = next_rows(rows - strip.row, SCORE_ROWS);
-      const int64_t skipped = larger(table.first[strip.row] - block, 0) / LANES * LANES;
+      const int64_t skipped =
+          larger(table.first[strip.row] - block, 0) / PANEL_COLUMNS * PANEL_COLUMNS;
       strip.first = block + skipped;
       strip.end = smaller(table.end[strip.row + strip.rows - 1], block + count);
       if (strip.first >= strip.end) continue;
@@ -99,16 +109,16 @@ static void attend(const attention_problem *problem, const attention_task *task,
           .rows = strip.rows,
           .columns = round_up(strip.end - strip.first, LANES),
           .depth = size,
-          .a = (const char *)(queries + strip.row * width),
+          .a = (const char *)vector_at(queries, strip.row, 0),
           .a_row = 4 * width,
-          .b = (const char *)(keys + skipped),
-          .b_row = 4 * KEY_STRIDE,
-          .b_panel = PANEL_BYTES,
+          .b = (const char *)vector_at(keys, 0, skipped),
+          .b_row = PANEL_BYTES,
+          .b_panel = 4 * keys.panel,
           .c = (char *)strip.scores,
           .c_row = 4 * KEY_STRIDE,
       });
       weigh_scores(problem, &table, &strip);
-      multiply(&(product_block){
+      product_block sums = {
           .rows = strip.rows,
           .columns = round_up(value_size, LANES),
           .depth = strip.end - strip.first,
@@ -116,12 +126,14 @@ static void attend(const attention_problem *problem, const attention_task *task,
           .a_row = 4 * KEY_STRIDE,
           .b = first_value + skipped * value_row,
           .b_row = value_row,
-          .b_panel = PANEL_BYTES,
+          .b_panel = copies_values ? 4 * values.panel : PANEL_BYTES,
           .c = (char *)(strip.running + SUMS),
           .c_row = 4 * stride,
           .addend = (const char *)(strip.running + SUMS),
           .addend_row = 4 * stride,
-      });
+      };
+      share_rows_ahead(&ahead, &sums);
+      multiply(&sums);
     }
   }
 }

@@ -1,45 +1,75 @@
 /* Attention's operands on their way to and from float32 vectors. */
 #include "../attention.h"
 
+enum { PANEL_COLUMNS = PANEL_BYTES / 4 };
+
+#define FOUR_LANES(F, n, i) F(n, (i)), F(n, (i + 1)), F(n, (i + 2)), F(n, (i + 3))
 #if VECTOR_BYTES == 64
-#define ZIPPED(i) ZIPPED_4(i), ZIPPED_4(i + 2), ZIPPED_4(i + 4), ZIPPED_4(i + 6)
+#define EACH_LANE(F, n) \
+  FOUR_LANES(F, n, 0), FOUR_LANES(F, n, 4), FOUR_LANES(F, n, 8), FOUR_LANES(F, n, 12)
 #elif VECTOR_BYTES == 32
-#define ZIPPED(i) ZIPPED_4(i), ZIPPED_4(i + 2)
+#define EACH_LANE(F, n) FOUR_LANES(F, n, 0), FOUR_LANES(F, n, 4)
 #else
-#define ZIPPED(i) ZIPPED_4(i)
+#define EACH_LANE(F, n) FOUR_LANES(F, n, 0)
 #endif
-#define ZIPPED_4(i) i, i + LANES, i + 1, i + 1 + LANES
 
-/* The lanes of `a` and `b` in turn, from lane `first` on. */
+/* Lane i of the result is lane F(n, i) of `a` followed by `b`. */
 #if defined(__clang__)
-#define ZIP(a, b, first) __builtin_shufflevector(a, b, ZIPPED(first))
+#define SHUFFLE(a, b, F, n) __builtin_shufflevector(a, b, EACH_LANE(F, n))
 #else
-#define ZIP(a, b, first) __builtin_shuffle(a, b, (bits){ZIPPED(first)})
+#define SHUFFLE(a, b, F, n) __builtin_shuffle(a, b, (bits){EACH_LANE(F, n)})
 #endif
 
-enum { ZIP_ROUNDS = LANES == 16 ? 4 : LANES == 8 ? 3 : 2 };
+/* Shuffles that stay within four lanes are the cheapest, so these cross them only as a whole. */
+#define ZIPPED(half, i) (i / 4 * 4 + half * 2 + i % 4 / 2 + i % 2 * LANES)
+#define MIRRORED(distance, i) ((i ^ distance) % LANES)
+#define LOWER_HALVES(width, i) ((i & width ? i - width + LANES : i) % (2 * LANES))
+#define UPPER_HALVES(width, i) ((i & width ? i + LANES : i + width) % (2 * LANES))
 
-INLINE float32v largest_in_all_lanes(float32v x) {
-  UNROLLED(round, ZIP_ROUNDS) x = max_or_second(ZIP(x, x, 0), ZIP(x, x, LANES / 2));
-  return x;
-}
+#define DEFINE_ACROSS_LANES(name, combine)                     \
+  INLINE float32v name(float32v x) {                           \
+    if (LANES > 8) x = combine(x, SHUFFLE(x, x, MIRRORED, 8)); \
+    if (LANES > 4) x = combine(x, SHUFFLE(x, x, MIRRORED, 4)); \
+    x = combine(x, SHUFFLE(x, x, MIRRORED, 2));                \
+    return combine(x, SHUFFLE(x, x, MIRRORED, 1));             \
+  }
+#define ADD(a, b) (a + b)
 
-INLINE float32v sum_in_all_lanes(float32v x) {
-  UNROLLED(round, ZIP_ROUNDS) x = ZIP(x, x, 0) + ZIP(x, x, LANES / 2);
-  return x;
-}
+DEFINE_ACROSS_LANES(largest_in_all_lanes, max_or_second)
+DEFINE_ACROSS_LANES(sum_in_all_lanes, ADD)
 
 INLINE bool is_any(bits mask) { return sum_in_all_lanes(zero_unless(mask, splat(1)))[0] != 0; }
 
+#define SWAP_HALVES(rows, width)                                      \
+  UNROLLED(i, LANES)                                                  \
+    if (LANES > width && !(i & width)) {                              \
+      const float32v a = rows[i], b = rows[(i + width) % LANES];      \
+      rows[i] = SHUFFLE(a, b, LOWER_HALVES, width);                   \
+      rows[(i + width) % LANES] = SHUFFLE(a, b, UPPER_HALVES, width); \
+    }
+
 INLINE void transpose_square(float32v rows[LANES]) {
-  UNROLLED(round, ZIP_ROUNDS) {
+  UNROLLED(round, 2) {
     float32v zipped[LANES];
     UNROLLED(i, LANES / 2) {
-      zipped[2 * i] = ZIP(rows[i], rows[i + LANES / 2], 0);
-      zipped[2 * i + 1] = ZIP(rows[i], rows[i + LANES / 2], LANES / 2);
+      const float32v a = rows[i / 2 * 4 + i % 2], b = rows[i / 2 * 4 + i % 2 + 2];
+      zipped[2 * i] = SHUFFLE(a, b, ZIPPED, 0), zipped[2 * i + 1] = SHUFFLE(a, b, ZIPPED, 1);
     }
     UNROLLED(i, LANES) rows[i] = zipped[i];
   }
+  SWAP_HALVES(rows, 4)
+  SWAP_HALVES(rows, 8)
+}
+
+/* Floats in panels of PANEL_COLUMNS, as a product reads them. Strides are in floats. */
+typedef struct {
+  float *data;
+  int64_t row, panel;
+} panel_matrix;
+
+INLINE float32v *vector_at(panel_matrix matrix, int64_t row, uint64 column) {
+  return (float32v *)&matrix
+      .data[row * matrix.row + column / PANEL_COLUMNS * matrix.panel + column % PANEL_COLUMNS];
 }
 
 /* LANES dense floats or booleans. Compilers make one instruction of each of these loops. */
@@ -119,7 +149,7 @@ static void locate_keys(const attention_problem *problem, const attention_task *
   } while (0)
 
 INLINE void transpose_rows(const attention_operand *operand, const char *const *rows, int64_t count,
-                           int64_t size, float *to) {
+                           int64_t size, panel_matrix to) {
   for (int64_t key = 0; key < count; key += LANES)
     for (int64_t first = 0; first < size; first += LANES) {
       float32v square[LANES];
@@ -131,24 +161,32 @@ INLINE void transpose_rows(const attention_operand *operand, const char *const *
         UNROLLED(i, LANES) square[i] = partial[i];
       }
       transpose_square(square);
-      UNROLLED(i, LANES) *(float32v *)&to[(first + i) * KEY_STRIDE + key] = square[i];
+      UNROLLED(i, LANES) *vector_at(to, first + i, key) = square[i];
     }
 }
 
 /* Each row becomes whole vectors of float32. */
 INLINE void widen_rows(const attention_operand *operand, const char *const *rows, int64_t count,
-                       int64_t size, float factor, float *to) {
-  for (int64_t row = 0; row < count; row++)
-    for (int64_t first = 0; first < size; first += LANES, to += LANES)
-      *(float32v *)to = read_row(operand, rows[row], first, size) * factor;
+                       int64_t size, float factor, panel_matrix to) {
+  for (int64_t row = 0; row < count; row++) {
+    const char *from = rows[row];
+    float *panel = to.data + row * to.row;
+    int64_t first = 0;
+    for (; first + PANEL_COLUMNS <= size; first += PANEL_COLUMNS, panel += to.panel)
+      UNROLLED(v, PANEL_VECTORS)
+        ((float32v *)panel)[v] =
+            read_vector(from + (first + v * LANES) * operand->column, operand->dtype) * factor;
+    for (; first < size; first += LANES)
+      *vector_at(to, row, first) = read_row(operand, from, first, size) * factor;
+  }
 }
 
 static void transpose_keys(const attention_operand *operand, const char *const *rows, int64_t count,
-                           int64_t size, float *to) {
+                           int64_t size, panel_matrix to) {
   WITH_FLOAT_TYPE(transpose_rows, operand, rows, count, size, to);
 }
 
 static void copy_scaled(const attention_operand *operand, const char *const *rows, int64_t count,
-                        int64_t size, float factor, float *to) {
+                        int64_t size, float factor, panel_matrix to) {
   WITH_FLOAT_TYPE(widen_rows, operand, rows, count, size, factor, to);
 }

@@ -28,7 +28,19 @@ INLINE float32v mask_scores(const attention_problem *problem, attention_operand 
   const float32v fill = splat(problem->fill);
   const bits biases_fill = problem->form == ZERO_IF_EMPTY ? (bits){0} : ~(bits){0};
   float32v top = splat(-INFINITY);
-  for (int64_t key = first; key < end; key += LANES, scores += LANES) {
+  int64_t key = first;
+  /* Most keys are far from the edges of what the row sees, and need no tests. */
+  if (!mask.data && (!bias.data || bias.column == 4) && low == first)
+    for (; key + UNROLL * LANES <= high; key += UNROLL * LANES, scores += UNROLL * LANES) {
+      float32v x[UNROLL];
+      UNROLLED(u, UNROLL) {
+        x[u] = ((float32v *)scores)[u];
+        if (bias.data)
+          ((float32v *)scores)[u] = x[u] += (float32v)load(bias_row + 4 * (key + u * LANES));
+      }
+      UNROLLED(u, UNROLL) top = max_or_second(x[u], top);
+    }
+  for (; key < end; key += LANES, scores += LANES) {
     float32v x = *(float32v *)scores;
     const bits is_kept = mask.data ? (bits)read_row(&mask, mask_row, key, end) != 0 : ~(bits){0};
     if (mask.data) x = SELECT(is_kept, x, fill);
@@ -85,38 +97,44 @@ INLINE float32v kept_weight(attention_form form, float32v weight) {
   return form == LITERAL_WITHOUT_NAN ? zero_unless(weight == weight, weight) : weight;
 }
 
+INLINE void weigh_vectors(attention_form form, float32v *scores, int n, float32v shift,
+                          float32v *total) {
+  float32v x[UNROLL], y[UNROLL];
+  UNROLLED(u, n) x[u] = scores[u] - shift;
+  exp_of_shifted(y, x, n);
+  UNROLLED(u, n) *total += y[u], scores[u] = kept_weight(form, y[u]);
+}
+
 /* Turns the scores into weights, and rescales the running sums to the new top scores. */
+INLINE void weigh_strip(attention_form form, int64_t stride, const float32v *tops,
+                        score_strip *strip) {
+  const int64_t vectors = divide_up(strip->end - strip->first, LANES), rows = strip->rows;
+  float32v shifts[SCORE_ROWS], decays[SCORE_ROWS];
+  for (int64_t row = 0; row < rows; row++) {
+    float32v *top = (float32v *)&strip->running[row * stride + TOP];
+    const float32v old = *top;
+    shifts[row] = shift_for(*top = max_or_second(tops[row], old));
+    exp_of_shifted(&decays[row], (float32v[]){old - shifts[row]}, 1);
+  }
+  for (int64_t row = 0; row < rows; row++) {
+    float32v total = {0}, *scores = (float32v *)strip->scores[row];
+    int64_t done = 0;
+    for (; done + UNROLL <= vectors; done += UNROLL)
+      weigh_vectors(form, scores + done, UNROLL, shifts[row], &total);
+    for (; done < vectors; done++) weigh_vectors(form, scores + done, 1, shifts[row], &total);
+    float *running = strip->running + row * stride;
+    *(float32v *)&running[TOTAL] = *(float32v *)&running[TOTAL] * decays[row] + total;
+    const float32v decay = kept_weight(form, decays[row]);
+    for (int64_t j = SUMS; j < stride; j += WIDEST_VECTOR)
+      UNROLLED(v, WIDEST_VECTOR / LANES) *(float32v *)&running[j + v * LANES] *= decay;
+  }
+}
+
 static void weigh_scores(const attention_problem *problem, const row_table *table,
                          score_strip *strip) {
-  const int64_t stride = running_floats(problem), columns = strip->end - strip->first;
-  const attention_form form = problem->form;
   float32v tops[SCORE_ROWS];
   mask_and_find_tops(problem, table, strip, tops);
-  for (int64_t i = 0; i < strip->rows; i += UNROLL) {
-    const int64_t count = smaller(UNROLL, strip->rows - i);
-    float32v shift[UNROLL], x[UNROLL], y[UNROLL], total[UNROLL];
-    float *scores[UNROLL];
-    UNROLLED(u, UNROLL) { /* missing rows repeat the last */
-      const int64_t row = i + smaller(u, count - 1);
-      const float32v old = *(float32v *)&strip->running[row * stride + TOP];
-      tops[row] = max_or_second(tops[row], old);
-      shift[u] = shift_for(tops[row]), x[u] = old - shift[u], total[u] = splat(0);
-      scores[u] = strip->scores[row];
-    }
-    float32v decay[UNROLL];
-    exp_of_shifted(decay, x, UNROLL);
-    for (int64_t j = 0; j < columns; j += LANES) {
-      UNROLLED(u, UNROLL) x[u] = *(float32v *)&scores[u][j] - shift[u];
-      exp_of_shifted(y, x, UNROLL);
-      UNROLLED(u, UNROLL) total[u] += y[u], *(float32v *)&scores[u][j] = kept_weight(form, y[u]);
-    }
-    UNROLLED(u, UNROLL) {
-      if (u >= count) break;
-      float *running = strip->running + (i + u) * stride;
-      *(float32v *)&running[TOP] = tops[i + u];
-      *(float32v *)&running[TOTAL] = *(float32v *)&running[TOTAL] * decay[u] + total[u];
-      for (int64_t j = SUMS; j < stride; j += LANES)
-        *(float32v *)&running[j] *= kept_weight(form, decay[u]);
-    }
-  }
+  if (problem->form == LITERAL_WITHOUT_NAN)
+    weigh_strip(LITERAL_WITHOUT_NAN, running_floats(problem), tops, strip);
+  else weigh_strip(LITERAL_SOFTMAX, running_floats(problem), tops, strip);
 }

@@ -24,17 +24,29 @@ INLINE void copy_floats(float *to, const float *from, int64_t count) {
   write_floats(to + count - LANES, read_floats(from + count - LANES));
 }
 
+static void copy_padded(float *to, const float *line, int64_t line_floats, int64_t at,
+                        int64_t count) {
+  const int64_t first = larger(at, 0), end = smaller(at + count, line_floats);
+  memset(to, 0, (size_t)count * sizeof *to);
+  if (first < end) copy_floats(to + first - at, line + first, end - first);
+}
+
 /* From each of `rows` places in a line of the image, `count` floats. Outside it they are zero. */
 INLINE void gather_run(const float *line, int64_t line_floats, int64_t at, int64_t step,
                        int64_t rows, int64_t count, float *to, int64_t to_row) {
-  for (; rows > 0; rows--, at += step, to += to_row) {
-    if (at >= 0 && at + count <= line_floats) {
-      copy_floats(to, line + at, count);
-      continue;
-    }
-    memset(to, 0, (size_t)count * sizeof *to);
-    const int64_t first = larger(at, 0), end = smaller(at + count, line_floats);
-    if (first < end) copy_floats(to + first - at, line + first, end - first);
+  for (; rows > 0 && at < 0; rows--, at += step, to += to_row)
+    copy_padded(to, line, line_floats, at, count);
+  for (; rows > 0 && at + (rows - 1) * step + count > line_floats; rows--)
+    copy_padded(to + (rows - 1) * to_row, line, line_floats, at + (rows - 1) * step, count);
+  if (count < LANES || count > 4 * LANES) {
+    for (int64_t row = 0; row < rows; row++)
+      copy_floats(to + row * to_row, line + at + row * step, count);
+    return;
+  }
+  for (int64_t done = 0; done < count; done += LANES) {
+    const int64_t part = smaller(done, count - LANES);
+    for (int64_t row = 0; row < rows; row++)
+      write_floats(to + row * to_row + part, read_floats(line + at + row * step + part));
   }
 }
 

@@ -54,17 +54,17 @@ INLINE void multiply_column(const term_format *format, const product_block *bloc
   for (; row < block->rows; row++) dot_rows(format, block, row, 1);
 }
 
-#define DEFINE_PLAIN_PRODUCT(T)                                                              \
-  DEFINE_LANE_ARITHMETIC(T)                                                                  \
-  static const term_format T##_terms = {                                                     \
-      sizeof(T), 1, 1, SUM_RUN, VECTOR_BYTES, false, load_whole, T##_multiply_add, T##_add}; \
-  DEFINE_PRODUCT(T)                                                                          \
+#define DEFINE_PLAIN_PRODUCT(T, multiply_add)                                            \
+  DEFINE_LANE_ARITHMETIC(T)                                                              \
+  static const term_format T##_terms = {                                                 \
+      sizeof(T), 1, 1, SUM_RUN, VECTOR_BYTES, false, load_whole, multiply_add, T##_add}; \
+  DEFINE_PRODUCT(T)                                                                      \
   static void column_##T(const product_block *block) { multiply_column(&T##_terms, block); }
 
-DEFINE_PLAIN_PRODUCT(float32)
-DEFINE_PLAIN_PRODUCT(float64)
-DEFINE_PLAIN_PRODUCT(int32)
-DEFINE_PLAIN_PRODUCT(int64)
+DEFINE_PLAIN_PRODUCT(float32, add_float32_product)
+DEFINE_PLAIN_PRODUCT(float64, float64_multiply_add)
+DEFINE_PLAIN_PRODUCT(int32, int32_multiply_add)
+DEFINE_PLAIN_PRODUCT(int64, int64_multiply_add)
 
 const struct plain_products WITH_ISA(products) = {
     {product_float32, column_float32},

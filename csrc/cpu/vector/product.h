@@ -157,6 +157,41 @@ INLINE void multiply_tiles(const term_format *format, int rows, int vectors,
   }
 }
 
+/* Whole tiles of the widest kind do nearly all the work, so they have a loop of fewer instructions,
+ * which matters most on a core that runs another thread too. Their panels are dense, and they
+ * prefetch at most a panel's row in as many terms. */
+INLINE void multiply_whole_tiles(const term_format *format, const product_block *block,
+                                 register_tiles *tiles) {
+  const int64_t a_row = block->a_row, b_step = PANEL_VECTORS * format->b_vector;
+  for (int64_t tile = 0; tile < tiles->count; tile++) {
+    sum_vector sums[STRIP_ROWS][MOST_VECTORS];
+    UNROLLED(i, STRIP_ROWS)
+      UNROLLED(v, PANEL_VECTORS) sums[i][v] = (sum_vector){0};
+    const char *a = tiles->a, *b = tiles->b + tile * block->b_panel;
+    const char *const end = b + (tiles->depth & -PREFETCH_SPACING) * b_step;
+    prefetch_run ahead = {tiles->prefetch + tile * block->b_panel, tiles->prefetch_step};
+    if (tiles->upcoming != block->upcoming_end) ahead = *tiles->upcoming++;
+    ahead.step *= PREFETCH_SPACING / WHOLE_TILE_PREFETCHES;
+    for (; b != end; b += PREFETCH_SPACING * b_step) {
+      UNROLLED(k, PREFETCH_SPACING) {
+        add_outer_product(format, 0, STRIP_ROWS, PANEL_VECTORS, a + k * format->size, a_row,
+                          b + k * b_step, 0, sums);
+        if (k < WHOLE_TILE_PREFETCHES)
+          __builtin_prefetch(ahead.data, 0, 2), ahead.data += ahead.step;
+      }
+      a += PREFETCH_SPACING * format->size;
+    }
+    _Pragma("GCC unroll 1") for (int64_t k = tiles->depth % PREFETCH_SPACING; k > 0; k--) {
+      add_outer_product(format, 0, STRIP_ROWS, PANEL_VECTORS, a, a_row, b, 0, sums);
+      a += format->size, b += b_step;
+    }
+    __builtin_prefetch(ahead.data, 0, 2);
+    store_sums(format->add, STRIP_ROWS, PANEL_VECTORS, VECTOR_BYTES, sums,
+               tiles->addend ? tiles->addend + tile * PANEL_BYTES : NULL, tiles->addend_row,
+               tiles->c + tile * PANEL_BYTES, block->c_row);
+  }
+}
+
 typedef void (*tile_product)(const product_block *block, register_tiles *tiles);
 
 INLINE void multiply_in_runs(const term_format *format, tile_product multiply,
@@ -178,11 +213,14 @@ INLINE void multiply_in_runs(const term_format *format, tile_product multiply,
 /* `products[rows - 1][n]` has tiles of 2^n vectors of columns. Fewer rows leave registers for more
  * columns, which keeps enough independent sums in flight. */
 INLINE void multiply_block(const term_format *format, const product_block *block,
-                           const tile_product (*products)[4]) {
+                           const tile_product (*products)[4], tile_product whole_product) {
   const int64_t strips = (block->rows + STRIP_ROWS - 1) / STRIP_ROWS;
   const int64_t bytes = block->columns * format->size;
   register_tiles tiles = {.upcoming = block->upcoming};
   if (block->b_next) tiles.prefetch_step = (block->b_row + strips - 1) / strips;
+  if (block->b_row != PANEL_VECTORS * format->b_vector ||
+      tiles.prefetch_step * PREFETCH_SPACING > PANEL_BYTES)
+    whole_product = NULL;
   for (int64_t strip = 0, row = 0; strip < strips; strip++) {
     const int64_t rows = next_rows(block->rows - row, STRIP_ROWS);
     int n = 3;
@@ -207,7 +245,8 @@ INLINE void multiply_block(const term_format *format, const product_block *block
       tiles.c = block->c + row * block->c_row + done;
       tiles.addend = block->addend ? block->addend + row * block->addend_row + done : NULL;
       tiles.addend_row = block->addend_row;
-      multiply_in_runs(format, products[rows - 1][n], block, &tiles);
+      const bool is_whole = whole_product && rows == STRIP_ROWS && left >= PANEL_BYTES;
+      multiply_in_runs(format, is_whole ? whole_product : products[rows - 1][n], block, &tiles);
     }
     row += rows;
   }
@@ -228,9 +267,14 @@ INLINE void multiply_block(const term_format *format, const product_block *block
 #define EACH_HEIGHT(X, T) X(T, 1) X(T, 2) X(T, 3) X(T, 4) X(T, 5) X(T, 6)
 
 /* Defines product_T from T_terms. */
-#define DEFINE_PRODUCT(T)                                                            \
-  EACH_HEIGHT(DEFINE_TILES, T)                                                       \
-  static void product_##T(const product_block *block) {                              \
-    static const tile_product tiles[STRIP_ROWS][4] = {EACH_HEIGHT(TILE_ENTRIES, T)}; \
-    multiply_block(&T##_terms, block, tiles);                                        \
+#define DEFINE_PRODUCT(T)                                                                          \
+  EACH_HEIGHT(DEFINE_TILES, T)                                                                     \
+  static void T##_whole(const product_block *block, register_tiles *tiles) {                       \
+    multiply_whole_tiles(&T##_terms, block, tiles);                                                \
+  }                                                                                                \
+  static void product_##T(const product_block *block) {                                            \
+    static const tile_product tiles[STRIP_ROWS][4] = {EACH_HEIGHT(TILE_ENTRIES, T)};               \
+    multiply_block(                                                                                \
+        &T##_terms, block, tiles,                                                                  \
+        T##_terms.multiply_add == add_float32_product && T##_terms.group == 1 ? T##_whole : NULL); \
   }
