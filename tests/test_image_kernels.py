@@ -140,18 +140,21 @@ def by_tiles(x, weight, **options):
     return run(lambda x: ops.conv(x, weight, padding=1), x, **options)
 
 
-@pytest.mark.parametrize("shape", [(1, 16, 16, 8, 8), (3, 21, 83, 9, 13), (2, 300, 40, 7, 15)])
+@pytest.mark.parametrize(
+    "shape",
+    [(1, 1, 16, 16, 8, 8), (3, 1, 21, 83, 9, 13), (2, 1, 300, 40, 7, 15), (2, 3, 17, 57, 21, 22)],
+)
 @pytest.mark.parametrize("threads", [1, 5])
 def test_tiles_with_a_bias_and_a_residual(shape, threads, isa):
-    batch, inputs, outputs, *lengths = shape
-    x, other = noise(batch, inputs, *lengths), noise(batch, *lengths, outputs)
+    batch, groups, inputs, outputs, *lengths = shape
+    x, other = noise(batch, groups * inputs, *lengths), noise(batch, *lengths, outputs)
     weight, bias = noise(outputs, inputs, 3, 3) / np.float32(3 * inputs**0.5), noise(outputs)
 
     def block(x, other):
-        y = ops.conv(x, weight, bias, padding=[(2, 0), (1, 1)])
+        y = ops.conv(x, weight, bias, padding=[(2, 0), (1, 1)], groups=groups)
         return ops.relu(y.transpose(0, 2, 3, 1) + other)
 
-    sums = convolved(x, weight, padding=((2, 0), (1, 1))).transpose(0, 2, 3, 1)
+    sums = convolved(x, weight, padding=((2, 0), (1, 1)), groups=groups).transpose(0, 2, 3, 1)
     found = run(block, x, other, isa=isa, threads=threads)
     assert_close(found, np.maximum(sums + bias + other, 0), 3e-6)
 
@@ -188,6 +191,13 @@ def test_an_odd_pixel_reaches_only_its_own_windows(odd):
         assert_close(found[reached] / size, expected / size, 1e-6)
         found[reached] = clean[reached]
         assert_same(found, clean)
+
+
+def test_an_infinity_in_a_later_group():
+    x, weight = noise(2, 32, 9, 9), noise(34, 16, 3, 3) / 8
+    x[1, 20, 4, 4] = np.inf
+    found = run(lambda x: ops.conv(x, weight, padding=1, groups=2), x)
+    assert_close(found, convolved(x, weight, groups=2))
 
 
 def test_a_masked_tap_hides_a_huge_pixel():

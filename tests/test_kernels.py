@@ -200,3 +200,12 @@ def test_kernels_stay_inside_their_operands(dtype, width, isa):
     program.run(guarded, out=out)
     for name, array in expected.items():
         assert_same(out[name], array)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int32", "int64"])
+def test_a_product_with_one_column(dtype, isa):
+    for rows, depth in (1, 48), (7, 61), (290, 3301):
+        a, b = small_integers(rows, depth, dtype=dtype), small_integers(depth, 2, dtype=dtype)
+        expected = (a.astype(np.int64) @ b[:, :1].astype(np.int64) + 2).astype(dtype)
+        assert_same(run(lambda x, w=b[:, :1]: x @ w + 2, a, isa=isa, threads=2), expected)
+        assert_same(run(lambda x, w: x.T @ w[:, :1] + 2, a.T.copy(), b, isa=isa), expected)

@@ -116,3 +116,16 @@ def test_a_row_has_the_same_bits_alone_and_on_any_threads(precision, isa):
     whole = product(50, 1)
     for rows, threads in [(50, 5), (1, 2)]:
         assert_same(product(rows, threads), whole[:rows])
+
+
+@pytest.mark.parametrize("dtypes", [("uint8", "int8"), ("int8", "uint8")])
+@pytest.mark.parametrize("shape", [(1, 3, 200), (13, 1601, 37), (140, 64, 130), (5, 99, 1)])
+def test_products_of_bytes_are_exact(shape, dtypes, isa):
+    (rows, depth, columns), random = shape, np.random.default_rng(shape)
+    a, a_zero = (random.integers(0, 256, s).astype(dtypes[0]) for s in ((rows, depth), rows))
+    b, b_zero = (random.integers(0, 256, s).astype(dtypes[1]) for s in ((depth, columns), columns))
+    left, right = a.astype(np.int32), b.astype(np.int32)
+    assert_same(run(lambda x: ops.matmul_integer(x, b), a, isa=isa), left @ right)
+    expected = (left - a_zero[:, None]) @ (right - b_zero)
+    assert_same(run(lambda x: ops.matmul_integer(x, b, a_zero, b_zero), a, isa=isa), expected)
+    assert_same(run(lambda x, y: ops.matmul_integer(x, y, a_zero, b_zero), a, b, isa=isa), expected)

@@ -9,6 +9,7 @@ from typing import Any
 
 import opgraph as og
 from opgraph import ops
+from opgraph.ops.fused import Product
 from opgraph.settings import Setting, choice
 from opgraph_cpu import along_axis, attention, columns, grouped, images, matmul, reductions, rotary
 from opgraph_cpu.assembler import Assembler, has_function
@@ -17,8 +18,14 @@ from opgraph_cpu.cores import usable_cores
 MAX_THREADS = 256
 
 _INDEXED = (ops.Gather, ops.GatherElements, ops.Scatter, ops.ScatterElements)
-_SLIDING = (ops.WindowProduct, ops.WindowPool)
-_TAKEN_WHOLE = (*_SLIDING, ops.Fused, ops.FusedMatmul, ops.CopyRows, *_INDEXED)
+_TAKEN_WHOLE = (
+    ops.WindowProduct,
+    ops.WindowPool,
+    ops.Fused,
+    ops.FusedMatmul,
+    ops.CopyRows,
+    *_INDEXED,
+)
 _ISA: Setting[str | None] = Setting(
     "isa",
     choice({name: name for name in ("baseline", "avx2", "avx512", "avx512_vnni", "avx512_bf16")}),
@@ -55,6 +62,8 @@ class CpuBackend(og.Backend):
     def declines(self, operation: ops.Operation, inputs: Sequence[og.TensorDesc]) -> str | None:
         if type(operation) is ops.Matmul:
             return matmul.declines(*inputs)
+        if type(operation) is ops.ByteMatmul:
+            return matmul.declines_vectors(*inputs)
         if type(operation) is ops.QuantizedMatmul:
             return matmul.declines_quantized(operation, inputs[0])
         if isinstance(operation, ops.GatherColumns):
@@ -125,7 +134,7 @@ class CpuBackend(og.Backend):
             return along_axis.lower(operation, inputs[0].desc)
         if isinstance(operation, ops.WindowPool):
             return images.lower_pool(operation, inputs[0].desc)
-        if isinstance(operation, ops.Matmul | ops.QuantizedMatmul | ops.WindowProduct):
+        if isinstance(operation, Product):
             operation = ops.FusedMatmul(operation, ops.Fused((), (0,)), 0)
         if isinstance(operation, ops.FusedMatmul):
             if isinstance(operation.matmul, ops.WindowProduct):

@@ -49,11 +49,10 @@ class ByGroup:
 class WithBalance:
     """A 3 by 3 weight's panels, then a word: whether each output has taps of like size."""
 
-    panels: matmul.Panels
+    panels: ByGroup
 
     def packed_desc(self, desc: og.TensorDesc) -> og.TensorDesc:
-        words = math.prod(self.panels.packed_desc(desc).static_shape)
-        return og.TensorDesc((words + 1,), desc.dtype)
+        return og.TensorDesc((self.panels.packed_desc(desc).size + 1,), desc.dtype)
 
     def pack(self, weight: matmul.Array, packed: matmul.Array) -> None:
         self.panels.pack(weight, self._panels_in(packed, og.TensorDesc.of(weight)))
@@ -122,17 +121,17 @@ def lower_convolution(
     attributes["groups"] = product.groups
     if product.is_depthwise:
         return og.KernelCall("stencil", attributes, call.inputs)
-    packings = dict(call.packings)
-    if packings and product.groups > 1:
-        depth, columns = weight.static_shape
-        matrix = og.TensorDesc((depth, columns // product.groups), weight.dtype)
-        (each,) = matmul.packings(inputs[0].desc, [matrix], properties)
-        packings[1] = ByGroup(each, product.groups)
-        attributes["matrix_bytes"] = each.packed_desc(matrix).nbytes
-    elif packings and _suits_winograd(product, weight):
-        packings[1] = WithBalance(*matmul.packings(inputs[0].desc, [weight], properties))
-        attributes["balanced_word"] = packings[1].packed_desc(weight).static_shape[0] - 1
-    return og.KernelCall("convolution", attributes, call.inputs, packings)
+    if not call.packings:
+        return og.KernelCall("convolution", attributes, call.inputs)
+    depth, columns = weight.static_shape
+    matrix = og.TensorDesc((depth, columns // product.groups), weight.dtype)
+    (panels,) = matmul.packings(inputs[0].desc, [matrix], properties)
+    attributes["matrix_bytes"] = panels.packed_desc(matrix).nbytes
+    packing = ByGroup(panels, product.groups)
+    if not _suits_winograd(product, matrix):
+        return og.KernelCall("convolution", attributes, call.inputs, {1: packing})
+    attributes["balanced_word"] = packing.packed_desc(weight).size
+    return og.KernelCall("convolution", attributes, call.inputs, {1: WithBalance(packing)})
 
 
 def lower_pool(operation: ops.WindowPool, x: og.TensorDesc) -> og.KernelCall:
@@ -142,6 +141,7 @@ def lower_pool(operation: ops.WindowPool, x: og.TensorDesc) -> og.KernelCall:
         **assembler.assemble(first_output=1),
         "kind": _STENCIL_KINDS.index(operation.kind),
         "slides": _numbers(operation.slides),
+        "plain": x.dtype.name == "float32",
         "load_a": matmul.load_function(x, og.TensorDesc((), "float32")),
     }
     return og.KernelCall("stencil", attributes)

@@ -69,18 +69,20 @@ class Panels:
                 panels[..., term] = source[..., term]
 
 
+def declines_vectors(*operands: og.TensorDesc) -> str | None:
+    return "it multiplies only matrices" if min(x.rank for x in operands) < 2 else None
+
+
 def declines(a: og.TensorDesc, b: og.TensorDesc) -> str | None:
-    if a.rank < 2 or b.rank < 2:
-        return "it multiplies only matrices"
     if a.dtype.itemsize > 2 * b.dtype.itemsize:
-        return f"it does not widen {b.dtype} to {a.dtype}"
-    return None
+        return declines_vectors(a, b) or f"it does not widen {b.dtype} to {a.dtype}"
+    return declines_vectors(a, b)
 
 
 def declines_quantized(operation: ops.QuantizedMatmul, a: og.TensorDesc) -> str | None:
     if operation.block_size != _SCALED_TERMS:
         return f"it scales only blocks of {_SCALED_TERMS}"
-    return "it multiplies only matrices" if a.rank < 2 else None
+    return declines_vectors(a)
 
 
 def packings(
@@ -93,7 +95,13 @@ def packings(
     width = min(properties["panel_bytes"] // sum_size, whole_vectors)
     if len(weights) == 2:
         return [Panels(width, group=4, flip=0x80), Panels(width)]
-    return [Panels(width, group=2 if weights[0].dtype.name == "bfloat16" else 1)]
+    is_paired = weights[0].dtype.name == "bfloat16" or _has_byte_pairs(a, weights[0])
+    return [Panels(width, group=2 if is_paired else 1)]
+
+
+def _has_byte_pairs(a: og.TensorDesc, b: og.TensorDesc) -> bool:
+    """Whether these are the operands of a ByteMatmul, the only product with their dtypes."""
+    return (a.dtype.name, b.dtype.name) == ("int32", "int8")
 
 
 def load_function(desc: og.TensorDesc, sums: og.TensorDesc) -> str:
@@ -133,7 +141,7 @@ def lower(
         "sum": og.dtype_code(sums.dtype),
         "load_a": load_function(a.desc, sums),
         "load_b": copy_function(b.desc) if is_quantized else load_function(b.desc, sums),
-        "copy_a": copy_function(a.desc),
+        "pair_a": "int32_to_int16" if _has_byte_pairs(a.desc, b.desc) else copy_function(a.desc),
         "quantized": is_quantized,
         "bias": bool(biased),
         "packed": is_packed,

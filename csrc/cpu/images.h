@@ -53,7 +53,8 @@ typedef struct {
 
 struct image_functions {
   void (*gather_windows)(const window_geometry *windows, const window_rows *part);
-  /* A row for each of the tiles, which count through the batch. `zeros` stands for padding. */
+  /* A row of one group's channels for each of the tiles, which count through the batch. `zeros`
+   * stands for padding. */
   void (*image_to_points)(const window_geometry *windows, const float *image, const float *zeros,
                           int64_t first_tile, int64_t tiles, point_matrices to);
   /* One row of points, from taps that are `count` floats long and lie one after another. */

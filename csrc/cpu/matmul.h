@@ -5,11 +5,13 @@
  *
  * Attributes, beside the program's:
  * - "sum": the og_dtype that sums are kept in
- * - "load_a", "load_b": the tile functions that convert a and b to it; "copy_a" only copies a
+ * - "load_a", "load_b": the tile functions that convert a and b to it
+ * - "pair_a": the one that makes a 16 bits wide, for instructions that multiply pairs
  * - "quantized": whether b holds int8 steps
  * - "bias": whether there is one, a vector over the columns in the dtype of the sums
  * - "packed": whether b is stored as [panel][depth / group][panel width][group], whatever its
- *   strides say. The group is 2 for bfloat16, and 4 for steps, which also have 128 added
+ *   strides say. The group is 2 for bfloat16, and for int8 with an int32 a, and 4 for steps, which
+ * also have 128 added
  * - "dotted": whether b is one column, which is multiplied along its depth
  * - "plain": whether the program only copies the product to the one output */
 #ifndef OPGRAPH_CPU_MATMUL_H

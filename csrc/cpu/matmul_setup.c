@@ -29,6 +29,7 @@ enum {
   /* In products, for each piece that a row of the result is cut into. The hardware prefetches past
    * a piece's end, and so takes lines from the thread that is writing the next. */
   CUT_COST = 512,
+  FEWEST_ROWS_WIDENED = 128,
   STAGED_ELEMENTS = 8192, /* in one task */
 };
 
@@ -117,7 +118,8 @@ static void choose_packed_blocks(matmul_kernel *self) {
     const bool is_even = tasks % self->threads == 0;
     if (tasks >= self->threads * PACKED_TASKS_PER_THREAD * (is_even ? 1 : 2)) break;
     const int64_t narrowest = !is_even ? width : self->gather_windows ? 2 * usual : usual;
-    if (rows / (row_blocks + 1) >= SHORTEST_BLOCK) row_blocks++;
+    if (rows / (row_blocks + 1) >= (self->b_size < self->size ? BLOCK_ROWS : SHORTEST_BLOCK))
+      row_blocks++;
     else if (columns / (column_blocks + 1) >= narrowest) column_blocks++;
     else if (!is_even && rows / (row_blocks + 1) >= 2 * STRIP_ROWS) row_blocks++;
     else break;
@@ -125,6 +127,8 @@ static void choose_packed_blocks(matmul_kernel *self) {
   set_blocks(self, row_blocks, column_blocks);
   const int64_t band = larger(1, BAND_ELEMENTS / self->block_columns / STRIP_ROWS) * STRIP_ROWS;
   self->band_rows = smaller(self->block_rows, smaller(band, TALLEST_BAND));
+  /* A transposed a is read along its columns, so a band must cover whole cache lines of them. */
+  if (llabs(self->a_depth_stride) > self->a_size) self->band_rows = self->block_rows;
 }
 
 /* Roughly when the last thread finishes. Part of a task is lost, as threads never keep in step. */
@@ -210,9 +214,13 @@ static const product_method *narrow_method(const matmul_kernel *self, const og_n
                                            const narrow_products *narrow) {
   if (og_integer(node->attributes, "quantized", 0)) return narrow->quantized;
   if (!self->is_packed) return NULL;
-  if (node->descs[B].dtype == OG_FLOAT16) return narrow->float16;
+  const og_desc *a = &node->descs[A];
+  if (node->descs[B].dtype == OG_INT8 && a->dtype == OG_INT32) return narrow->byte_pairs;
+  /* Many rows share a widened copy of each block, and the bits are the same. */
+  const bool is_shared = og_element_count(a) >= a->shape[a->rank - 1] * FEWEST_ROWS_WIDENED;
+  if (node->descs[B].dtype == OG_FLOAT16) return is_shared ? NULL : narrow->float16;
   if (node->descs[B].dtype != OG_BFLOAT16) return NULL;
-  const bool has_pairs = node->descs[A].dtype == OG_BFLOAT16 && narrow->bfloat16_pairs;
+  const bool has_pairs = a->dtype == OG_BFLOAT16 && narrow->bfloat16_pairs;
   return has_pairs ? narrow->bfloat16_pairs : narrow->bfloat16;
 }
 
@@ -258,13 +266,14 @@ og_status setup_product(const og_device *device, const og_node *node,
   self->is_dotted = og_integer(node->attributes, "dotted", 0);
   const og_dtype sum = (og_dtype)og_integer(node->attributes, "sum", OG_FLOAT32);
   const product_method *narrow = narrow_method(self, node, device->narrow);
-  const bool has_pairs = narrow && narrow == device->narrow->bfloat16_pairs;
+  const bool has_pairs =
+      narrow && (narrow == device->narrow->bfloat16_pairs || narrow == device->narrow->byte_pairs);
   self->method = narrow ? *narrow : plain_method(isa, sum, self->is_dotted);
   self->last_operand = (self->method.quantize ? SCALES : B) + self->has_bias;
   status = program_load(&self->epilogue, isa, node, operands - self->last_operand, self->code);
   if (status != OG_OK) return status;
   self->load_a = self->method.quantize ? self->method.quantize
-                                       : named_function(isa, node, has_pairs ? "copy_a" : "load_a");
+                                       : named_function(isa, node, has_pairs ? "pair_a" : "load_a");
   self->load_b = named_function(isa, node, "load_b");
   if (!self->load_a || !self->load_b) return og_fail(OG_FAILED, "expected 'load_a' and 'load_b'");
 
@@ -280,7 +289,8 @@ og_status setup_product(const og_device *device, const og_node *node,
   describe_loops(self, node);
   choose_blocks(self, device);
 
-  choose_loading_of_a(self, device, has_pairs || (a->dtype == sum && !self->method.quantize));
+  choose_loading_of_a(self, device,
+                      has_pairs ? self->a_size == 2 : a->dtype == sum && !self->method.quantize);
   const bool is_dense = self->is_dotted ? self->b_depth_stride == self->size
                                         : self->b_column_stride == self->size &&
                                               columns * self->size % isa->vector_bytes == 0;

@@ -63,11 +63,12 @@ typedef struct {
   tile_function quantize; /* makes such rows from float32, if b is quantised */
 } product_method;
 
-/* Float32 sums over packed weights that are narrower. */
+/* Sums of 32 bits over packed weights that are narrower. */
 typedef struct narrow_products {
   const product_method *float16, *bfloat16; /* a is float32, and b widens in registers */
   const product_method *bfloat16_pairs; /* a is bfloat16 too; NULL without instructions for it */
   const product_method *quantized;      /* b holds int8 steps, plus 128 */
+  const product_method *byte_pairs;     /* a is int16, b is int8, and the sums are int32 */
 } narrow_products;
 
 extern const narrow_products narrow_baseline, narrow_avx2, narrow_avx512, narrow_avx512_vnni,

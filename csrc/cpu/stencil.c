@@ -2,7 +2,7 @@
  *
  * Operands: an image of any strides; for a convolution float32 weights [taps][channels] and an
  * optional bias; those of a fused program. Attributes, beside the program's: "slides", "bias",
- * "kind", one of those below, and "load_a", which converts the image to float32.
+ * "plain", "kind", one of those below, and "load_a", which converts the image to float32.
  *
  * A task copies its part of the image, with the padding, so that the loops over taps test nothing.
  */
@@ -28,7 +28,7 @@ typedef struct {
   window_geometry windows;
   pixel_epilogue epilogue;
   int kind, threads;
-  bool has_bias;
+  bool has_bias, writes_in_place;
   int64_t image_batch, image_line, image_pixel, image_channel, weights_tap; /* bytes, and floats */
   int64_t block_lines, block_pixels, block_channels; /* the last is whole vectors */
   int64_t line_blocks, pixel_blocks, channel_blocks, tasks;
@@ -125,9 +125,15 @@ static void run_stencil_task(const void *argument, int64_t task, int thread) {
             (float)(taps_down * counted_taps(self, across, run.first_pixel + pixel));
     }
     row.from = scratch + self->staged + line * down.stride * self->staged_line;
-    self->functions->run_stencil(&row);
     run.line = batch * down.count + top + line;
-    finish_pixels(&self->epilogue, job->pointers, run, (char *)scratch);
+    if (self->writes_in_place) {
+      tile_view views[2];
+      nest_views(&self->epilogue.loops, job->pointers + self->epilogue.last_operand, run.line,
+                 run.first_pixel, run.first_channel, views);
+      row.to = (float *)views[1].data, row.to_pixel = views[1].row / (int64_t)sizeof(float);
+    }
+    self->functions->run_stencil(&row);
+    if (!self->writes_in_place) finish_pixels(&self->epilogue, job->pointers, run, (char *)scratch);
   }
 }
 
@@ -146,16 +152,16 @@ static int64_t windows_within(slide axis, int64_t room) {
   return divide_up(axis.count, divide_up(axis.count, most));
 }
 
-static void choose_blocks(stencil_kernel *self, const og_device *device) {
+static void choose_blocks(stencil_kernel *self, const og_device *device, int64_t image_size) {
   const window_geometry *windows = &self->windows;
   const int64_t lanes = device->isa->vector_bytes / (int64_t)sizeof(float);
   const double results = (double)windows->batch * (double)divide_up(windows->channels, 8) *
                          (double)windows->down.count * (double)windows->across.count;
   self->threads =
       threads_for(device, results * (double)(windows->down.size * windows->across.size + 4));
-  /* Planes of channels are read as streams, and more than a vector's would crowd the cache. */
+  /* Planes of channels are read as streams, and many would crowd the cache. */
   const bool has_planes = llabs(self->image_channel) > llabs(self->image_pixel);
-  const int64_t most = has_planes ? lanes : MOST_CHANNELS;
+  const int64_t most = has_planes ? CACHE_LINE / image_size : MOST_CHANNELS;
   self->block_channels =
       round_up(divide_up(windows->channels, divide_up(windows->channels, most)), lanes);
   self->channel_blocks = divide_up(windows->channels, self->block_channels);
@@ -208,7 +214,11 @@ og_status setup_stencil(const og_device *device, const og_node *node, og_kernel 
   self->image_pixel = image->strides[image->rank - 2] * size;
   self->image_channel = image->strides[image->rank - 1] * size;
   if (self->kind == CONVOLUTION) self->weights_tap = node->descs[WEIGHTS].strides[0];
-  choose_blocks(self, device);
+  const nest *loops = &self->epilogue.loops;
+  self->writes_in_place = og_integer(node->attributes, "plain", 0) && loops->operands == 2 &&
+                          loops->strides[loops->rank - 1][1] == sizeof(float) &&
+                          windows.channels * sizeof(float) % device->isa->vector_bytes == 0;
+  choose_blocks(self, device, size);
   reserve_scratch(self);
   return OG_OK;
 }

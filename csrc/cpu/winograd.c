@@ -29,7 +29,8 @@ typedef struct {
   pixel_epilogue epilogue;
   bool has_bias;
   int threads;
-  int64_t balanced_word, columns, panel_columns;
+  int64_t channels, columns, matrix_floats; /* of one group */
+  int64_t balanced_word, panel_columns;
   int64_t tiles, tiles_down, tiles_across;
   int64_t tile_blocks, column_blocks, step_columns;
   int64_t image_row, image_point, weight_point, sums_point; /* strides in floats */
@@ -45,15 +46,19 @@ typedef struct {
 
 /* Some tiles and columns, and a thread's room for them. */
 typedef struct {
-  int64_t first_tile, tiles, column, columns;
+  int64_t group, first_tile, tiles, column, columns;
   const float *weights, *bias;
   float *scratch;
 } winograd_step;
 
 static int64_t count_tiles(slide axis) { return divide_up(axis.count, TILE_SIDE); }
 
+static int64_t count_tasks(const winograd_kernel *self) {
+  return self->windows.groups * self->tile_blocks * self->column_blocks;
+}
+
 static int64_t tap_floats(const winograd_kernel *self) {
-  return self->windows.channels * self->panel_columns;
+  return self->channels * self->panel_columns;
 }
 
 /* Sums the products of all points. The last nine each prefetch a ninth of `next`. */
@@ -70,7 +75,7 @@ static void multiply_points(const winograd_kernel *self, const winograd_step *st
     self->isa->products->float32.multiply(&(product_block){
         .rows = step->tiles,
         .columns = round_up(step->columns, self->isa->vector_bytes / sizeof(float)),
-        .depth = self->windows.channels,
+        .depth = self->channels,
         .a = (const char *)(step->scratch + self->image_points + point * self->image_point),
         .a_row = self->image_row * sizeof(float),
         .b = (const char *)(weights + point % POINTS_SIDE * self->weight_point),
@@ -85,10 +90,11 @@ static void multiply_points(const winograd_kernel *self, const winograd_step *st
 
 static void repair_pixels(const winograd_job *job, const winograd_step *step, pixel_run run) {
   const winograd_kernel *self = job->kernel;
-  const int64_t depth = TILE_TAPS * self->windows.channels;
+  const int64_t depth = TILE_TAPS * self->channels;
+  const int64_t line = step->group * self->windows.batch * self->windows.down.count + run.line;
   float *exact = step->scratch + self->spare, *window = exact + self->step_columns;
   for (int64_t pixel = 0; pixel < run.pixels; pixel++) {
-    const int64_t row = run.line * self->windows.across.count + run.first_pixel + pixel;
+    const int64_t row = line * self->windows.across.count + run.first_pixel + pixel;
     self->isa->images->gather_windows(&self->windows,
                                       &(window_rows){job->pointers[A], row, 1, 0, depth, window});
     self->isa->products->float32.multiply(&(product_block){
@@ -125,7 +131,7 @@ static void finish_tiles(const winograd_job *job, const winograd_step *step) {
           .line = down / self->tiles_down * height + top + line,
           .first_pixel = across * TILE_SIDE,
           .pixels = smaller(tiles * TILE_SIDE, width - across * TILE_SIDE),
-          .first_channel = step->column,
+          .first_channel = step->group * self->columns + step->column,
           .channels = step->columns,
           .values = pixels + line * tiles * TILE_SIDE * sums.row,
           .pixel_stride = sums.row,
@@ -140,24 +146,29 @@ static void run_winograd_task(const void *argument, int64_t task, int thread) {
   const winograd_job *job = argument;
   const winograd_kernel *self = job->kernel;
   const int workspace = self->epilogue.last_operand + self->epilogue.code.operands;
-  const int64_t down = task / self->column_blocks, across = task % self->column_blocks;
+  const int64_t down = task / self->column_blocks % self->tile_blocks,
+                across = task % self->column_blocks;
   winograd_step step = {
+      .group = task / self->column_blocks / self->tile_blocks,
       .first_tile = self->tiles * down / self->tile_blocks,
       .scratch = (float *)job->pointers[workspace] + thread * self->scratch_floats,
   };
   step.tiles = self->tiles * (down + 1) / self->tile_blocks - step.first_tile;
   memset(step.scratch + self->zeros, 0, (size_t)self->image_row * sizeof(float));
   self->isa->images->image_to_points(
-      &self->windows, job->pointers[A], step.scratch + self->zeros, step.first_tile, step.tiles,
+      &self->windows, (const float *)job->pointers[A] + step.group * self->channels,
+      step.scratch + self->zeros, step.first_tile, step.tiles,
       (point_matrices){step.scratch + self->image_points, self->image_point, self->image_row});
   const int64_t width = self->panel_columns, panels = divide_up(self->columns, width);
   const int64_t end = smaller(self->columns, panels * (across + 1) / self->column_blocks * width);
-  const int64_t depth = TILE_TAPS * self->windows.channels;
+  const int64_t depth = TILE_TAPS * self->channels;
   for (step.column = panels * across / self->column_blocks * width; step.column < end;
        step.column += step.columns) {
     step.columns = smaller(self->step_columns, end - step.column);
-    step.weights = (const float *)job->pointers[B] + step.column * depth;
-    if (self->has_bias) step.bias = (const float *)job->pointers[B + 1] + step.column;
+    step.weights =
+        (const float *)job->pointers[B] + step.group * self->matrix_floats + step.column * depth;
+    if (self->has_bias)
+      step.bias = (const float *)job->pointers[B + 1] + step.group * self->columns + step.column;
     const bool is_last = step.column + step.columns == end;
     multiply_points(self, &step, is_last ? NULL : step.weights + step.columns * depth);
     finish_tiles(job, &step);
@@ -170,18 +181,18 @@ static og_status launch_winograd(const og_kernel *kernel, void *binding, og_stre
   const winograd_job job = {self, binding};
   if (!((const float *)job.pointers[B])[self->balanced_word])
     return launch_matmul(self->direct, binding, stream, step);
-  run_tasks(run_winograd_task, &job, self->tile_blocks * self->column_blocks, self->threads);
+  run_tasks(run_winograd_task, &job, count_tasks(self), self->threads);
   return OG_OK;
 }
 
 /* Fewer tiles in a task mean more work on the weight, and fewer columns more on the image. */
 static void choose_tasks(winograd_kernel *self, const og_device *device) {
-  const int64_t channels = self->windows.channels, width = self->panel_columns;
+  const int64_t channels = self->channels, width = self->panel_columns;
   const int64_t panels = divide_up(self->columns, width);
-  self->threads = threads_for(device, (double)self->tiles * (double)(channels * self->columns));
+  self->threads =
+      threads_for(device, (double)self->tiles * (double)(self->windows.channels * self->columns));
   self->tile_blocks = divide_up(self->tiles, MOST_TILES), self->column_blocks = 1;
-  for (int64_t tasks = self->tile_blocks; tasks % self->threads && tasks < 8 * self->threads;
-       tasks = self->tile_blocks * self->column_blocks) {
+  while (count_tasks(self) % self->threads && count_tasks(self) < 8 * self->threads) {
     const int64_t tiles = self->tiles / self->tile_blocks;
     if (self->columns / self->column_blocks >= 2 * tiles && self->column_blocks < panels)
       self->column_blocks++;
@@ -194,7 +205,7 @@ static void choose_tasks(winograd_kernel *self, const og_device *device) {
 
 /* A spare line after each point keeps the sixteen out of each other's cache sets. */
 static void reserve_scratch(winograd_kernel *self) {
-  const int64_t channels = self->windows.channels, columns = self->step_columns;
+  const int64_t channels = self->channels, columns = self->step_columns;
   const int64_t tiles = divide_up(self->tiles, self->tile_blocks);
   self->image_row = round_up(channels, LINE);
   self->image_point = round_up(tiles * self->image_row, 2 * LINE) + LINE;
@@ -238,7 +249,9 @@ og_status setup_winograd(const og_device *device, const og_node *node, og_kernel
   if (status != OG_OK) return status;
   self->windows = describe_windows(node);
   self->balanced_word = og_integer(node->attributes, "balanced_word", 0);
-  self->columns = node->descs[B].shape[1];
+  self->channels = self->windows.channels / self->windows.groups;
+  self->columns = node->descs[B].shape[1] / self->windows.groups;
+  self->matrix_floats = self->balanced_word / self->windows.groups;
   self->panel_columns = ((const matmul_kernel *)self->direct)->panel_columns;
   self->tiles_down = count_tiles(self->windows.down);
   self->tiles_across = count_tiles(self->windows.across);

@@ -172,7 +172,7 @@ from opgraph.ops.maths import (
     sinh,
     tan,
 )
-from opgraph.ops.narrow import GatherColumns, QuantizedMatmul
+from opgraph.ops.narrow import ByteMatmul, GatherColumns, QuantizedMatmul
 from opgraph.ops.normalization import (
     BatchNorm,
     LayerNorm,
@@ -327,6 +327,7 @@ __all__ = [
     "BitwiseXor",
     "BroadcastFrom",
     "BroadcastTo",
+    "ByteMatmul",
     "Cast",
     "Ceil",
     "Clip",

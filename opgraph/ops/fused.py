@@ -9,11 +9,14 @@ import attrs
 
 from opgraph.ir.desc import TensorDesc
 from opgraph.ops.linalg import Matmul
-from opgraph.ops.narrow import QuantizedMatmul
+from opgraph.ops.narrow import ByteMatmul, QuantizedMatmul
 from opgraph.ops.operation import Operation
 from opgraph.ops.reductions import Reduction
 from opgraph.ops.sliding import WindowProduct
 from opgraph.ops.value import Value
+
+Product = Matmul | QuantizedMatmul | ByteMatmul | WindowProduct
+"""The operations that can have an epilogue."""
 
 
 class Instruction(NamedTuple):
@@ -82,7 +85,7 @@ class FusedMatmul(Operation):
     The other inputs fill the epilogue's other places. The epilogue holds no reduction.
     """
 
-    matmul: Matmul | QuantizedMatmul | WindowProduct
+    matmul: Product
     epilogue: Fused
     slot: int
 

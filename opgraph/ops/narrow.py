@@ -51,6 +51,21 @@ class QuantizedMatmul(Operation):
 
 
 @attrs.frozen
+class ByteMatmul(Operation):
+    """int32 `a` times an int8 matrix. A kernel may count on the values of `a` fitting 16 bits."""
+
+    operand_count: ClassVar[int] = 2
+
+    def output_descs(self, a: TensorDesc, b: TensorDesc) -> list[TensorDesc]:
+        dtypes.require_same(a.dtype, dtypes.as_dtype("int32"))
+        dtypes.require_same(b.dtype, dtypes.as_dtype("int8"))
+        return Matmul().output_descs(a, TensorDesc(b.shape, a.dtype))
+
+    def decompose(self, a: Value, b: Value) -> Value:
+        return matmul(a, b.astype(a.dtype))
+
+
+@attrs.frozen
 class GatherColumns(Operation):
     """`weight.T[indices]`, from a matrix that a product with a left operand of `left` also reads.
 

@@ -13,6 +13,7 @@ from opgraph.ops.elementwise import clip, maximum, minimum, where
 from opgraph.ops.indexing import gather
 from opgraph.ops.linalg import Linear, linear
 from opgraph.ops.maths import round
+from opgraph.ops.narrow import ByteMatmul
 from opgraph.ops.sizes import arange
 from opgraph.ops.value import Value
 
@@ -89,7 +90,17 @@ def matmul_integer(a: Value, b: Any, a_zero_point: Any = None, b_zero_point: Any
         a_zero_point = like(a, a_zero_point)
         if a_zero_point.ndim == 1 and a.ndim > 1:
             a_zero_point = a_zero_point[:, None]
-    return centered(a, a_zero_point) @ centered(b, b_zero_point)
+    left = centered(a, a_zero_point)
+    if a.dtype.itemsize > 1 or b.dtype.itemsize > 1 or b.ndim != 2:
+        return left @ centered(b, b_zero_point)
+    # The zero point comes off the sums, so that b stays one byte wide.
+    shift = None if b_zero_point is None else like(left, b_zero_point)
+    if shift is not None and set(shift.shape[:-1]) - {1}:
+        return left @ centered(b, shift)
+    if b.dtype.kind == "u":
+        b, shift = (b - 128).astype("int8"), like(left, -128) if shift is None else shift - 128
+    sums: Value = ByteMatmul()(left, b)
+    return sums if shift is None else sums - left.sum(-1, keepdims=True) * shift
 
 
 @blame_call("dequantizing_linear")

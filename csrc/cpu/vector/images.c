@@ -99,7 +99,7 @@ INLINE void tile_to_points(const float *const *pixels, int64_t channel, int64_t 
 static void image_to_points(const window_geometry *windows, const float *image, const float *zeros,
                             int64_t first_tile, int64_t tiles, point_matrices to) {
   const slide down = windows->down, across = windows->across;
-  const int64_t channels = windows->channels, whole = channels / LANES * LANES;
+  const int64_t channels = windows->channels / windows->groups, whole = channels / LANES * LANES;
   const int64_t tiles_down = divide_up(down.count, TILE_SIDE);
   const int64_t tiles_across = divide_up(across.count, TILE_SIDE);
   for (int64_t tile = first_tile; tile < first_tile + tiles; tile++, to.data += to.row) {
@@ -111,7 +111,8 @@ static void image_to_points(const window_geometry *windows, const float *image, 
       const int64_t y = top + point / POINTS_SIDE, x = left + point % POINTS_SIDE;
       const bool is_inside = y >= 0 && y < down.length && x >= 0 && x < across.length;
       pixels[point] =
-          is_inside ? image + ((batch * down.length + y) * across.length + x) * channels : zeros;
+          is_inside ? image + ((batch * down.length + y) * across.length + x) * windows->channels
+                    : zeros;
     }
     for (int64_t channel = 0; channel < whole; channel += LANES)
       tile_to_points(pixels, channel, LANES, to.data + channel, to.point);

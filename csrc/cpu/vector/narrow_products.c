@@ -4,6 +4,7 @@
 #include "product.h"
 
 DEFINE_LANE_ARITHMETIC(float32)
+DEFINE_LANE_ARITHMETIC(int32)
 
 #define DEFINE_METHOD(T, group, parts, run, b_vector, load_b, multiply_add, is_quantized, \
                       quantize)                                                           \
@@ -93,8 +94,19 @@ INLINE bits widen_bytes(const char *from, int part) {
 DEFINE_METHOD(int16_pairs, 4, 2, 4 * SUM_RUN, VECTOR_BYTES, widen_bytes, add_int16_pairs, true,
               quantize_to_int16)
 
-#define DEFINE_NARROW(isa, pairs, quantized) \
-  const narrow_products narrow_##isa = {&float16_method, &bfloat16_method, pairs, quantized};
+INLINE bits widen_byte_pairs(const char *from, int part) {
+  return (void)part, load_int8_pairs(from);
+}
+
+static const term_format byte_pairs_terms = {
+    4, 2, 1, 2 * SUM_RUN, VECTOR_BYTES / 2, false, widen_byte_pairs, add_int16_pairs, int32_add};
+DEFINE_PRODUCT(byte_pairs)
+static const product_method byte_pairs_method = {product_byte_pairs, 2, 2 * SUM_RUN, 4 * SUM_RUN,
+                                                 NULL};
+
+#define DEFINE_NARROW(isa, pairs, quantized)                                                 \
+  const narrow_products narrow_##isa = {&float16_method, &bfloat16_method, pairs, quantized, \
+                                        &byte_pairs_method};
 #define DEFINE_EXPANDED_NARROW(isa) DEFINE_NARROW(isa, NULL, &int16_pairs_method)
 
 DEFINE_EXPANDED_NARROW(OG_ISA)

@@ -8,6 +8,7 @@ from opgraph import ops
 from opgraph.compiler.rewrite import Match, Wiring, replace_matches
 from opgraph.compiler.target import Target
 from opgraph.ir.graph import Graph, Node
+from opgraph.ops.fused import Product
 
 
 def fuse_epilogues(graph: Graph, target: Target) -> Graph:
@@ -29,7 +30,7 @@ def fuse_epilogues(graph: Graph, target: Target) -> Graph:
         for product in sorted(writers, key=wiring.position.__getitem__, reverse=True):
             matmul, result = product.operation, product.outputs[0]
             if (
-                isinstance(matmul, ops.Matmul | ops.QuantizedMatmul | ops.WindowProduct)
+                isinstance(matmul, Product)
                 and shapes == {graph.descs[result].shape}
                 and target.fuses(matmul, graph.descs_of(product.inputs))
             ):
