@@ -34,10 +34,20 @@ def convolved(x, weight, stride=(1, 1), dilation=(1, 1), padding=((1, 1), (1, 1)
     return total
 
 
+def in_both_layouts(function, x, *others, **options):
+    """The results with the channels of x second in memory, and last."""
+
+    def turned(x, *others):
+        return function(x.transpose(0, x.ndim - 1, *range(1, x.ndim - 1)), *others)
+
+    last = np.moveaxis(x, 1, -1).copy()
+    return run(function, x, *others, **options), run(turned, last, *others, **options)
+
+
 def random_windows(random, rank):
     size, stride, dilation = (random.integers(1, most, rank).tolist() for most in (8, 4, 3))
     padding = [random.integers(0, count, 2).tolist() for count in size]
-    lengths = [n * step + random.integers(0, 24) for n, step in zip(size, dilation, strict=True)]
+    lengths = [n * step + random.integers(0, 40) for n, step in zip(size, dilation, strict=True)]
     return size, lengths, {"stride": stride, "dilation": dilation, "padding": padding}
 
 
@@ -62,7 +72,7 @@ def test_convolutions_of_any_geometry(seed, isa):
         y = ops.conv(x, weight, bias, groups=groups, **options)
         return y, ops.relu(y) * y
 
-    for found in run(gated, x, isa=isa, threads=3), run(gated, x, weight, isa=isa):
+    for found in *in_both_layouts(gated, x, isa=isa, threads=3), run(gated, x, weight, isa=isa):
         assert_close(found[0], sums)
         assert_close(found[1], np.maximum(sums, 0) * sums, 3e-5)
 
@@ -70,7 +80,7 @@ def test_convolutions_of_any_geometry(seed, isa):
 @pytest.mark.parametrize("dtype", FLOATS[:2])
 @pytest.mark.parametrize("groups", [1, 2, 20])
 def test_narrow_convolutions_round_once(dtype, groups):
-    x = np.rint(4 * noise(2, 20, 9, 8)).astype(dtype)
+    x = np.rint(4 * noise(2, 20, 5, 17)).astype(dtype)
     weight = np.rint(9 * noise(20, 20 // groups, 3, 3)).astype(dtype)
     found = run(lambda x: ops.conv(x, weight, padding=1, groups=groups), x)
     assert_same(found, convolved(x, weight, groups=groups).astype(dtype))
@@ -89,17 +99,17 @@ def test_pools_of_any_geometry(seed, isa):
     def pools(x):
         return [ops.Pool(kind, size, **options)(x) for kind in ("max", "mean", "padded_mean")]
 
-    largest, mean, padded_mean = run(pools, x, isa=isa, threads=3)
-    assert_same(largest, taps(x, -np.inf).max(0).astype(np.float32))
-    with np.errstate(invalid="ignore"):
-        assert_close(mean, taps(x, 0).sum(0) / taps(np.ones_like(x), 0).sum(0))
-        assert_close(padded_mean, taps(x, 0).mean(0))
+    for largest, mean, padded_mean in in_both_layouts(pools, x, isa=isa, threads=3):
+        assert_same(largest, taps(x, -np.inf).max(0).astype(np.float32))
+        with np.errstate(invalid="ignore"):
+            assert_close(mean, taps(x, 0).sum(0) / taps(np.ones_like(x), 0).sum(0))
+            assert_close(padded_mean, taps(x, 0).mean(0))
 
 
 def test_an_image_of_many_blocks():
     x, weight = noise(1, 9, 70, 1100), noise(9, 1, 3, 3)
-    found = run(lambda x: ops.conv(x, weight, padding=1, groups=9), x, threads=2)
-    assert_close(found, convolved(x, weight, groups=9))
+    for found in in_both_layouts(lambda x: ops.conv(x, weight, padding=1, groups=9), x, threads=2):
+        assert_close(found, convolved(x, weight, groups=9))
 
 
 def test_padding_that_depends_on_a_named_size():
@@ -125,6 +135,17 @@ def test_a_pool_and_a_convolution_copy_no_windows():
         *["window_product"] * 2,
         "copy",
     ]
+
+
+def test_channels_that_come_second_stay_there():
+    row, weight = noise(16), noise(16, 1, 3, 3)
+
+    def block(x):
+        return ops.conv(ops.avg_pool(x, 1), weight, padding=1, groups=16) + row
+
+    x = noise(1, 16, 5, 16)
+    assert len(steps(block, x)) == 2
+    assert_close(run(block, x), convolved(x, weight, groups=16) + row)
 
 
 @pytest.mark.parametrize("groups", [1, 2])

@@ -20,6 +20,8 @@ _FLOATS = ("float32", "float16", "bfloat16")
 _STENCIL_KINDS = ("convolution", "max", "sum", "mean", "padded_mean")  # as in stencil.c
 _LONGEST_POOL = 256  # along one axis, whose terms are summed in one chain
 _MOST_POOLED_AT_ONCE = 25
+_NARROWEST_PLANE = 16
+_MOST_NODES_SEARCHED = 32
 _FEWEST_WINOGRAD_CHANNELS = 16
 _MOST_IMBALANCE = 32
 
@@ -76,8 +78,11 @@ def expand_convolution(
     if is_plain or not is_fixed or len(slides) > 2 or x.dtype.name not in _FLOATS:
         return None
     image, right = channels_last(x), channels_last(weight).reshape(weight.shape[0], -1).T
-    if is_depthwise := weight.shape[:2] == (groups, 1) and groups > 1:
+    if is_depthwise := weight.shape[:2] == (groups, 1):
         right = right.astype("float32")
+        if _stays_planar(x) and _has_fixed_padding(slides):
+            y: ops.Value = ops.WindowProduct(tuple(slides), groups, True, is_planar=True)(x, right)
+            return (y if bias is None else y + bias.astype(y.dtype)[:, None, None]).astype(x.dtype)
     elif x.dtype.name == "bfloat16":
         return None
     else:
@@ -97,12 +102,28 @@ def expand_pool(operation: ops.Pool, x: ops.Value) -> ops.Value | None:
     has_kernel = len(slides) <= 2 and max(sizes) <= _LONGEST_POOL and _has_fixed_padding(slides)
     if not has_kernel or x.dtype.name not in _FLOATS:
         return None
-    passes, image = [slides], channels_last(x)
+    is_planar = _stays_planar(x)
+    passes, image = [slides], x if is_planar else channels_last(x)
     if math.prod(sizes) > max(_MOST_POOLED_AT_ONCE, *sizes):
         passes, image = [[slides[0], Slide(1)], [Slide(1), slides[1]]], image.astype("float32")
     for each in passes:
-        image = ops.WindowPool(operation.kind, tuple(each), operation.ceil_mode)(image)
-    return channels_first(image.astype(x.dtype))
+        image = ops.WindowPool(operation.kind, tuple(each), operation.ceil_mode, is_planar)(image)
+    return image.astype(x.dtype) if is_planar else channels_first(image.astype(x.dtype))
+
+
+def _stays_planar(x: ops.Value) -> bool:
+    """Whether x has lines that fill vectors, and comes from nothing that puts its channels last."""
+    if x.ndim != 4 or (isinstance(x.shape[3], int) and x.shape[3] < _NARROWEST_PLANE):
+        return False
+    sources = {x.name}
+    for node in reversed(x.builder.nodes[-_MOST_NODES_SEARCHED:]):
+        if sources.isdisjoint(node.outputs):
+            continue
+        if isinstance(node.operation, ops.Transpose):
+            return False
+        is_convolution = isinstance(node.operation, ops.WindowProduct)
+        sources.update(node.inputs[:1] if is_convolution else node.inputs)
+    return True
 
 
 def takes_layout(product: ops.WindowProduct, position: int, layout: og.Layout) -> bool:
@@ -116,9 +137,9 @@ def lower_convolution(
 ) -> og.KernelCall:
     product, weight = operation.matmul, inputs[1].desc
     assert isinstance(product, ops.WindowProduct)
-    call = matmul.lower(operation, inputs, properties)
+    call = matmul.lower(operation, inputs, properties, takes_bias=not product.is_planar)
     attributes: dict[str, Any] = {**call.attributes, "slides": _numbers(product.slides)}
-    attributes["groups"] = product.groups
+    attributes |= {"groups": product.groups, "planar": product.is_planar}
     if product.is_depthwise:
         return og.KernelCall("stencil", attributes, call.inputs)
     if not call.packings:
@@ -141,6 +162,7 @@ def lower_pool(operation: ops.WindowPool, x: og.TensorDesc) -> og.KernelCall:
         **assembler.assemble(first_output=1),
         "kind": _STENCIL_KINDS.index(operation.kind),
         "slides": _numbers(operation.slides),
+        "planar": operation.is_planar,
         "plain": x.dtype.name == "float32",
         "load_a": matmul.load_function(x, og.TensorDesc((), "float32")),
     }

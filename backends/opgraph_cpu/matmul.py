@@ -110,7 +110,10 @@ def load_function(desc: og.TensorDesc, sums: og.TensorDesc) -> str:
 
 
 def lower(
-    operation: ops.FusedMatmul, inputs: Sequence[og.Operand], properties: Mapping[str, Any]
+    operation: ops.FusedMatmul,
+    inputs: Sequence[og.Operand],
+    properties: Mapping[str, Any],
+    takes_bias: bool = True,
 ) -> og.KernelCall:
     (a, *weights), others = operation.split(inputs)
     b, first_other, is_quantized = weights[0], 1 + len(weights), len(weights) == 2
@@ -124,7 +127,11 @@ def lower(
     assembler = Assembler(program, operation.epilogue_inputs(product, [x.desc for x in others]))
 
     assembler.given(slot, register=0, unrounded_as=type_name(sums))
-    biased = _find_bias(operation, positions, inputs) if product.dtype == sums.dtype else None
+    biased = (
+        _find_bias(operation, positions, inputs)
+        if takes_bias and product.dtype == sums.dtype
+        else None
+    )
     if biased:
         assembler.given(len(positions) + biased[0], register=0)
     for register, position in enumerate(range(first_other, len(inputs)), 1):

@@ -8,16 +8,26 @@
 
 enum { SLIDE_FIELDS = 5 };
 
+og_desc with_channels_last(const og_node *node, int operand) {
+  const og_desc *given = &node->descs[operand];
+  og_desc desc = *given;
+  for (int axis = 1; axis < desc.rank && og_integer(node->attributes, "planar", 0); axis++) {
+    const int own = axis < desc.rank - 1 ? axis + 1 : 1;
+    desc.shape[axis] = given->shape[own], desc.strides[axis] = given->strides[own];
+  }
+  return desc;
+}
+
 window_geometry describe_windows(const og_node *node) {
-  const og_desc *image = &node->descs[0];
-  const og_desc *result = &node->descs[node->input_count + node->output_count - 1];
+  const og_desc image = with_channels_last(node, 0);
+  const og_desc result = with_channels_last(node, node->input_count);
   const int64_t *fields = og_find_attribute(node->attributes, "slides")->integers;
   slide slides[2] = {{.size = 1, .stride = 1, .dilation = 1, .length = 1, .count = 1}};
-  for (int axis = 1; axis < image->rank - 1; axis++, fields += SLIDE_FIELDS)
-    slides[axis + 3 - image->rank] =
-        (slide){fields[0], fields[1],          fields[2],          fields[3],
-                fields[4], image->shape[axis], result->shape[axis]};
-  return (window_geometry){image->shape[0], image->shape[image->rank - 1],
+  for (int axis = 1; axis < image.rank - 1; axis++, fields += SLIDE_FIELDS)
+    slides[axis + 3 - image.rank] =
+        (slide){fields[0], fields[1],         fields[2],         fields[3],
+                fields[4], image.shape[axis], result.shape[axis]};
+  return (window_geometry){image.shape[0], image.shape[image.rank - 1],
                            og_integer(node->attributes, "groups", 1), slides[0], slides[1]};
 }
 

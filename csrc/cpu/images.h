@@ -1,6 +1,7 @@
 /* What the kernels that slide windows over images share with vector/images.c.
  *
- * An image is [batch][height][width][channels]; without a height it has one row. The attribute
+ * An image is [batch][height][width][channels], or with the attribute "planar" has its
+ * channels second. Without a height it has one line. The attribute
  * "slides" has five integers for each spatial axis: the fields of a `slide`, in order. */
 #ifndef OPGRAPH_CPU_IMAGES_H
 #define OPGRAPH_CPU_IMAGES_H
@@ -17,6 +18,7 @@ typedef struct {
   slide down, across;
 } window_geometry;
 
+og_desc with_channels_last(const og_node *node, int operand);
 window_geometry describe_windows(const og_node *node);
 
 /* Part of the matrix whose rows are the windows of a dense float32 image. Rows run over groups,
@@ -36,20 +38,25 @@ typedef struct {
   int64_t point, row;
 } point_matrices;
 
-typedef enum { WEIGHTED_SUM, PLAIN_SUM, LARGEST } stencil_kind;
+typedef enum { WEIGHTED, WEIGHTED_BY_COLUMN, PLAIN_SUM, LARGEST } stencil_kind;
 
-/* One row of results, each of which combines the taps of one channel. Strides are in floats. */
+enum { STENCIL_ROWS = 8 }; /* at a time, which hides the latency of each tap */
+
+/* A matrix of results, each of which combines the floats at some offsets from its own place.
+ * Strides are in floats. `from`, `to` and `column_divisors` have whole vectors of columns. */
 typedef struct {
   stencil_kind kind;
-  int64_t pixels, channels, taps;
-  const float *from; /* readable up to a whole vector of channels */
-  int64_t from_pixel;
-  const int64_t *offsets;                 /* of the taps */
-  const float *weights, *bias, *divisors; /* by tap and channel, by channel, by pixel; or NULL */
+  int64_t rows, columns, taps;
+  const float *from;
+  int64_t from_row;
+  const int64_t *offsets;
+  const float *weights;
   int64_t weights_tap;
-  float *to; /* writable up to a whole vector of channels */
-  int64_t to_pixel;
-} stencil_row;
+  const float *bias;                           /* by column, or NULL */
+  const float *row_divisors, *column_divisors; /* both or neither */
+  float *to;
+  int64_t to_row;
+} stencil_block;
 
 struct image_functions {
   void (*gather_windows)(const window_geometry *windows, const window_rows *part);
@@ -63,7 +70,8 @@ struct image_functions {
   /* The pixels of tiles that lie side by side, in two rows. Returns whether all are finite. */
   bool (*points_to_pixels)(point_matrices from, int64_t tiles, int64_t columns, const float *bias,
                            float *to);
-  void (*run_stencil)(const stencil_row *row);
+  void (*run_stencil)(const stencil_block *block);
+  void (*fill)(float *to, int64_t count, float value);
 };
 
 #endif

@@ -30,19 +30,23 @@ class WindowProduct(Operation):
     groups: int = 1
     is_depthwise: bool = False
     """Whether each group has one input and one output."""
+    is_planar: bool = False
+    """Whether x and the result have their channels second instead."""
 
     operand_count: ClassVar[int] = 2
 
     def output_descs(self, x: TensorDesc, weight: TensorDesc) -> list[TensorDesc]:
-        counts = map(Slide.count, self.slides, x.shape[1:-1])
-        return [TensorDesc((x.shape[0], *counts, weight.shape[1]), dtypes.accumulator_of(x.dtype))]
+        counts = [*map(Slide.count, self.slides, x.shape[1 + self.is_planar :])]
+        rest = (weight.shape[1], *counts) if self.is_planar else (*counts, weight.shape[1])
+        return [TensorDesc((x.shape[0], *rest), dtypes.accumulator_of(x.dtype))]
 
     def decompose(self, x: Value, weight: Value) -> Value:
-        sums = dtypes.accumulator_of(x.dtype)
+        x = (x if self.is_planar else channels_first(x)).astype(dtypes.accumulator_of(x.dtype))
         sizes = _sizes(self.slides)
-        kernel = weight.T.reshape([weight.shape[1], *sizes, x.shape[-1] // self.groups])
+        kernel = weight.T.reshape([weight.shape[1], *sizes, x.shape[1] // self.groups])
         conv = Conv(*_options(self.slides), groups=self.groups)
-        return channels_last(conv.decompose(*(channels_first(v.astype(sums)) for v in (x, kernel))))
+        sums = conv.decompose(x, channels_first(kernel.astype(x.dtype)))
+        return sums if self.is_planar else channels_last(sums)
 
     def __str__(self) -> str:
         return f"{self.name}<{'x'.join(map(str, _sizes(self.slides)))}>"
@@ -50,18 +54,23 @@ class WindowProduct(Operation):
 
 @attrs.frozen
 class WindowPool(Operation):
-    """`Pool` of x [batch, ..., channels]."""
+    """`Pool` of x [batch, ..., channels], or if it is planar of x [batch, channels, ...]."""
 
     kind: PoolKind
     slides: tuple[Slide, ...]
     ceil_mode: bool = False
+    is_planar: bool = False
 
     def output_descs(self, x: TensorDesc) -> list[TensorDesc]:
+        if self.is_planar:
+            return self._pool().output_descs(x)
         shape = [x.shape[axis] for axis in channels_first_order(x.rank)]
         (result,) = self._pool().output_descs(TensorDesc(shape, x.dtype))
         return [TensorDesc((x.shape[0], *result.shape[2:], x.shape[-1]), x.dtype)]
 
     def decompose(self, x: Value) -> Value:
+        if self.is_planar:
+            return self._pool().decompose(x)
         return channels_last(self._pool().decompose(channels_first(x)))
 
     def _pool(self) -> Pool:

@@ -175,47 +175,53 @@ static bool points_to_pixels(point_matrices from, int64_t tiles, int64_t columns
   return !any;
 }
 
-enum { STENCIL_PIXELS = 8 }; /* at a time, which hides the latency of each tap */
-
 INLINE float32v add_tap(stencil_kind kind, float32v so_far, float32v x, float32v weight) {
   if (kind == LARGEST) return (float32v)((bits)max_or_second(x, so_far) | (x != x));
   if (kind == PLAIN_SUM) return so_far + x;
   return fma_float32(x, weight, so_far);
 }
 
-INLINE void combine_taps(stencil_kind kind, const stencil_row *shared) {
-  const stencil_row row = *shared;
-  for (int64_t first = 0; first < row.pixels; first += STENCIL_PIXELS) {
-    const int64_t last = row.pixels - 1 - first; /* missing pixels repeat it */
-    const float *from[STENCIL_PIXELS];
-    UNROLLED(i, STENCIL_PIXELS) from[i] = row.from + (first + smaller(i, last)) * row.from_pixel;
-    for (int64_t channel = 0; channel < row.channels; channel += LANES) {
-      const int64_t left = row.channels - channel;
-      float32v results[STENCIL_PIXELS], weight = {0};
-      UNROLLED(i, STENCIL_PIXELS) results[i] = splat(kind == LARGEST ? -INFINITY : 0);
-      for (int64_t tap = 0; tap < row.taps; tap++) {
-        const int64_t at = row.offsets[tap] + channel;
-        if (kind == WEIGHTED_SUM)
-          weight = read_some(row.weights + tap * row.weights_tap + channel, left);
-        UNROLLED(i, STENCIL_PIXELS)
+INLINE void combine_taps(stencil_kind kind, const stencil_block *shared) {
+  const stencil_block block = *shared;
+  for (int64_t first = 0; first < block.rows; first += STENCIL_ROWS) {
+    const int64_t last = block.rows - 1 - first; /* missing rows repeat it */
+    const float *from[STENCIL_ROWS];
+    UNROLLED(i, STENCIL_ROWS) from[i] = block.from + (first + smaller(i, last)) * block.from_row;
+    for (int64_t column = 0; column < block.columns; column += LANES) {
+      const int64_t left = block.columns - column;
+      float32v results[STENCIL_ROWS], weight = {0};
+      UNROLLED(i, STENCIL_ROWS) results[i] = splat(kind == LARGEST ? -INFINITY : 0);
+      for (int64_t tap = 0; tap < block.taps; tap++) {
+        const int64_t at = block.offsets[tap] + column;
+        if (kind == WEIGHTED) weight = splat(block.weights[tap * block.weights_tap]);
+        if (kind == WEIGHTED_BY_COLUMN)
+          weight = read_some(block.weights + tap * block.weights_tap + column, left);
+        UNROLLED(i, STENCIL_ROWS)
           results[i] = add_tap(kind, results[i], read_floats(from[i] + at), weight);
       }
-      if (kind == WEIGHTED_SUM && row.bias)
-        UNROLLED(i, STENCIL_PIXELS) results[i] += read_some(row.bias + channel, left);
-      UNROLLED(i, STENCIL_PIXELS) {
+      if (kind == WEIGHTED_BY_COLUMN && block.bias)
+        UNROLLED(i, STENCIL_ROWS) results[i] += read_some(block.bias + column, left);
+      float *to = block.to + first * block.to_row + column;
+      UNROLLED(i, STENCIL_ROWS) {
         if (i > last) break;
-        if (kind == PLAIN_SUM && row.divisors) results[i] /= row.divisors[first + i];
-        write_floats(row.to + (first + i) * row.to_pixel + channel, results[i]);
+        if (kind == PLAIN_SUM && block.row_divisors)
+          results[i] /= block.row_divisors[first + i] * read_floats(block.column_divisors + column);
+        write_floats(to, results[i]), to += block.to_row;
       }
     }
   }
 }
 
-static void run_stencil(const stencil_row *row) {
-  if (row->kind == WEIGHTED_SUM) combine_taps(WEIGHTED_SUM, row);
-  else if (row->kind == PLAIN_SUM) combine_taps(PLAIN_SUM, row);
-  else combine_taps(LARGEST, row);
+static void run_stencil(const stencil_block *block) {
+  if (block->kind == WEIGHTED) combine_taps(WEIGHTED, block);
+  else if (block->kind == WEIGHTED_BY_COLUMN) combine_taps(WEIGHTED_BY_COLUMN, block);
+  else if (block->kind == PLAIN_SUM) combine_taps(PLAIN_SUM, block);
+  else combine_taps(LARGEST, block);
 }
 
-const struct image_functions WITH_ISA(images) = {gather_windows, image_to_points, taps_to_points,
-                                                 points_to_pixels, run_stencil};
+static void fill(float *to, int64_t count, float value) {
+  _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++) to[i] = value;
+}
+
+const struct image_functions WITH_ISA(images) = {gather_windows,   image_to_points, taps_to_points,
+                                                 points_to_pixels, run_stencil,     fill};
