@@ -62,6 +62,7 @@ def subclasses(kind):
 
 def test_every_operation_has_a_row():
     used = {"GraphOperation", "CopyRows"}  # spliced away by "nested"; scheduled for "concat"
+    used |= {"WindowProduct", "ByteMatmul"}  # made of float cases of "conv"; by `matmul_integer`
     for row in ROWS:
         model, _ = next(row.cases()).build()
         for graph in (model.graph, model.compile().graph):

@@ -15,8 +15,8 @@ enum {
   PACKED_ROW_BYTES = 2048,
   PACKED_TASKS_PER_THREAD = 16,
   MOST_ROWS_STREAMING = 6 * STRIP_ROWS, /* with more, fetching b takes a small part of the time */
-  TALLEST_BAND = 4 * STRIP_ROWS,
-  BAND_ELEMENTS = 1536, /* sums that are still in L1 for the epilogue */
+  TALLEST_BAND = 4 * STRIP_ROWS,        /* of windows, which must stay in L1 */
+  BAND_ELEMENTS = 1536,                 /* sums that are still in L1 for the epilogue */
   /* Up to this many rows, copying b into panels costs more than it saves. */
   MOST_ROWS_UNPACKED = 2 * STRIP_ROWS,
   /* With more, blocks are tall, so that many rows share each copy, and as wide as L2 allows. */
@@ -78,7 +78,9 @@ static void choose_small_blocks(matmul_kernel *self) {
   int64_t block_bytes = BLOCK_COLUMN_BYTES, runs = BLOCK_RUNS;
   if (rows <= STRIP_ROWS / 2) block_bytes *= 2; /* b is read once, so L2 does not matter */
   /* Each block of b is prefetched beside the one before, so a small first one arrives sooner. */
-  if (has_plain_panels(self) && rows > STRIP_ROWS && !self->gather_windows) {
+  const bool is_large =
+      self->depth >= SUM_RUN && self->depth * columns * self->size > PACKED_B_BYTES;
+  if (has_plain_panels(self) && is_large && rows > STRIP_ROWS && !self->gather_windows) {
     block_bytes = width * self->size;
     runs = divide_up(BLOCK_RUNS * CACHE_LINE, larger(block_bytes, CACHE_LINE));
   }
@@ -126,7 +128,8 @@ static void choose_packed_blocks(matmul_kernel *self) {
   }
   set_blocks(self, row_blocks, column_blocks);
   const int64_t band = larger(1, BAND_ELEMENTS / self->block_columns / STRIP_ROWS) * STRIP_ROWS;
-  self->band_rows = smaller(self->block_rows, smaller(band, TALLEST_BAND));
+  self->band_rows =
+      smaller(self->block_rows, self->gather_windows ? smaller(band, TALLEST_BAND) : band);
   /* A transposed a is read along its columns, so a band must cover whole cache lines of them. */
   if (llabs(self->a_depth_stride) > self->a_size) self->band_rows = self->block_rows;
 }

@@ -52,7 +52,7 @@ static void clear_hidden_values(const attention_problem *problem, const row_tabl
   for (int64_t key = 0; key < count; key++)
     for (int64_t j = 0; j < width; j += LANES)
       is_odd |= ~(magnitude(*vector_at(values, key, j)) < INFINITY);
-  if (!is_any(is_odd)) return;
+  if (!any_lane(is_odd)) return;
   for (int64_t key = first; key < first + count; key++) {
     bool is_seen = false;
     for (int64_t row = 0; row < rows && !is_seen; row++)
@@ -172,7 +172,7 @@ static bool finish_attending(const attention_problem *problem, const attention_t
       has_nan |= result != result;
     }
   }
-  return !is_any(has_nan);
+  return !any_lane(has_nan);
 }
 
 const struct attention_functions WITH_ISA(attention) = {attend, finish_attending};

@@ -20,25 +20,20 @@ enum { PANEL_COLUMNS = PANEL_BYTES / 4 };
 #define SHUFFLE(a, b, F, n) __builtin_shuffle(a, b, (bits){EACH_LANE(F, n)})
 #endif
 
-/* Shuffles that stay within four lanes are the cheapest, so these cross them only as a whole. */
-#define ZIPPED(half, i) (i / 4 * 4 + half * 2 + i % 4 / 2 + i % 2 * LANES)
-#define MIRRORED(distance, i) ((i ^ distance) % LANES)
 #define LOWER_HALVES(width, i) ((i & width ? i - width + LANES : i) % (2 * LANES))
 #define UPPER_HALVES(width, i) ((i & width ? i + LANES : i + width) % (2 * LANES))
 
-#define DEFINE_ACROSS_LANES(name, combine)                     \
-  INLINE float32v name(float32v x) {                           \
-    if (LANES > 8) x = combine(x, SHUFFLE(x, x, MIRRORED, 8)); \
-    if (LANES > 4) x = combine(x, SHUFFLE(x, x, MIRRORED, 4)); \
-    x = combine(x, SHUFFLE(x, x, MIRRORED, 2));                \
-    return combine(x, SHUFFLE(x, x, MIRRORED, 1));             \
-  }
-#define ADD(a, b) (a + b)
+enum { LANE_ROUNDS = LANES == 16 ? 4 : LANES == 8 ? 3 : 2 };
 
-DEFINE_ACROSS_LANES(largest_in_all_lanes, max_or_second)
-DEFINE_ACROSS_LANES(sum_in_all_lanes, ADD)
+INLINE float32v largest_in_all_lanes(float32v x) {
+  UNROLLED(round, LANE_ROUNDS) x = max_or_second(x, (float32v)swap_lanes((bits)x, 1 << round));
+  return x;
+}
 
-INLINE bool is_any(bits mask) { return sum_in_all_lanes(zero_unless(mask, splat(1)))[0] != 0; }
+INLINE float32v sum_in_all_lanes(float32v x) {
+  UNROLLED(round, LANE_ROUNDS) x += (float32v)swap_lanes((bits)x, 1 << round);
+  return x;
+}
 
 #define SWAP_HALVES(rows, width)                                      \
   UNROLLED(i, LANES)                                                  \
@@ -48,12 +43,13 @@ INLINE bool is_any(bits mask) { return sum_in_all_lanes(zero_unless(mask, splat(
       rows[(i + width) % LANES] = SHUFFLE(a, b, UPPER_HALVES, width); \
     }
 
+/* Shuffles within four lanes are the cheapest, so it moves only whole pieces across them. */
 INLINE void transpose_square(float32v rows[LANES]) {
   UNROLLED(round, 2) {
     float32v zipped[LANES];
     UNROLLED(i, LANES / 2) {
       const float32v a = rows[i / 2 * 4 + i % 2], b = rows[i / 2 * 4 + i % 2 + 2];
-      zipped[2 * i] = SHUFFLE(a, b, ZIPPED, 0), zipped[2 * i + 1] = SHUFFLE(a, b, ZIPPED, 1);
+      UNROLLED(half, 2) zipped[2 * i + half] = (float32v)zip_in_pieces((bits)a, (bits)b, 4, half);
     }
     UNROLLED(i, LANES) rows[i] = zipped[i];
   }

@@ -170,9 +170,7 @@ static bool points_to_pixels(point_matrices from, int64_t tiles, int64_t columns
           is_odd |= (bits)(pixel - pixel);
         }
     }
-  int32 any = 0;
-  UNROLLED(lane, LANES) any |= is_odd[lane];
-  return !any;
+  return !any_lane(is_odd != 0);
 }
 
 INLINE float32v add_tap(stencil_kind kind, float32v so_far, float32v x, float32v weight) {

@@ -9,9 +9,7 @@ INLINE bits sum_of_lanes(const term_format *format, bits sums) {
   UNROLLED(round, 4) {
     const int distance = LANES / 2 >> round;
     if (4 * distance < format->size) break;
-    bits swapped;
-    UNROLLED(lane, LANES) swapped[lane] = sums[lane ^ distance];
-    sums = format->add(sums, swapped);
+    sums = format->add(sums, swap_lanes(sums, distance));
   }
   return sums;
 }
