@@ -2,47 +2,50 @@
 
 from typing import TYPE_CHECKING
 
-from opgraph import ops
-from opgraph.compiler.pipeline import PASSES
-from opgraph.compiler.registers import RegisterUse, allocate_registers
-from opgraph.errors import (
-    ArgumentError,
-    BackendError,
-    CommunicationError,
-    DTypeError,
-    ExecutionError,
-    GraphError,
-    MemoryCorruptionError,
-    ModelFileError,
-    NumericsError,
-    OpGraphError,
-    OutOfMemoryError,
-    PoolError,
-    ShapeError,
-    UnsupportedError,
-    VerificationError,
-)
-from opgraph.ir.desc import TensorDesc
-from opgraph.ir.dims import SymbolicDim
-from opgraph.ir.graph import Graph, Node
-from opgraph.ir.layout import Layout
-from opgraph.ir.lazy import LazyArray
-from opgraph.ir.precision import PRECISIONS
+from opgraph import collector
 from opgraph.loading import on_first_use
-from opgraph.model import Model
-from opgraph.ops import GraphOperation, Operation, Value
-from opgraph.runtime import telemetry
-from opgraph.runtime.abi import dtype_code
-from opgraph.runtime.backend import Backend, KernelCall, Operand
-from opgraph.runtime.bound import BoundProgram
-from opgraph.runtime.memory import MemoryManager, MemoryStats
-from opgraph.runtime.native_operation import NativeOperation
-from opgraph.runtime.pending import PendingRun
-from opgraph.runtime.placement import Placement
-from opgraph.runtime.plan import Plan
-from opgraph.runtime.program import Program
-from opgraph.runtime.tables import get_include
-from opgraph.runtime.tensor import Tensor
+
+with collector.paused():
+    from opgraph import ops
+    from opgraph.compiler.pipeline import PASSES
+    from opgraph.compiler.registers import RegisterUse, allocate_registers
+    from opgraph.errors import (
+        ArgumentError,
+        BackendError,
+        CommunicationError,
+        DTypeError,
+        ExecutionError,
+        GraphError,
+        MemoryCorruptionError,
+        ModelFileError,
+        NumericsError,
+        OpGraphError,
+        OutOfMemoryError,
+        PoolError,
+        ShapeError,
+        UnsupportedError,
+        VerificationError,
+    )
+    from opgraph.ir.desc import TensorDesc
+    from opgraph.ir.dims import SymbolicDim
+    from opgraph.ir.graph import Graph, Node
+    from opgraph.ir.layout import Layout
+    from opgraph.ir.lazy import LazyArray
+    from opgraph.ir.precision import PRECISIONS
+    from opgraph.model import Model
+    from opgraph.ops import GraphOperation, Operation, Value
+    from opgraph.runtime import telemetry
+    from opgraph.runtime.abi import dtype_code
+    from opgraph.runtime.backend import Backend, KernelCall, Operand
+    from opgraph.runtime.bound import BoundProgram
+    from opgraph.runtime.memory import MemoryManager, MemoryStats
+    from opgraph.runtime.native_operation import NativeOperation
+    from opgraph.runtime.pending import PendingRun
+    from opgraph.runtime.placement import Placement
+    from opgraph.runtime.plan import Plan
+    from opgraph.runtime.program import Program
+    from opgraph.runtime.tables import get_include
+    from opgraph.runtime.tensor import Tensor
 
 if TYPE_CHECKING:
     from opgraph.importers import load, open_weights

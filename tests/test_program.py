@@ -210,6 +210,20 @@ def test_memory_returns_when_a_program_is_dropped():
     assert np.isfinite(y).all()
 
 
+@pytest.mark.parametrize("is_on", [False, True])
+def test_compiling_leaves_the_collector_as_it_was(is_on):
+    broken = og.Model()
+    broken.output("y", ops.broadcast_to(broken.input("x", []), ["undefined"]))
+    (gc.enable if is_on else gc.disable)()
+    try:
+        layers().compile()
+        with pytest.raises(og.GraphError, match="undefined"):
+            broken.compile()
+        assert gc.isenabled() == is_on
+    finally:
+        gc.enable()
+
+
 def test_many_threads_share_a_program():
     program = layers().compile(threads=2)
     feeds = [{"x": noise(rows, 64)} for rows in (1, 7, 300, 301)]

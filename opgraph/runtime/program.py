@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from opgraph import logs
+from opgraph import collector, logs
 from opgraph.errors import ArgumentError, OpGraphError, OutOfMemoryError
 from opgraph.ir import dims, dtypes
 from opgraph.ir.desc import TensorDesc
@@ -64,9 +64,10 @@ class Program:
         def build_on_host(region: Graph) -> Run:
             return Program(region, host or device, None, skip, settings.once_narrowed).run
 
-        self._lowered = LoweredProgram(
-            source, device, self.memory, skip, settings, host, build_on_host
-        )
+        with collector.paused():
+            self._lowered = LoweredProgram(
+                source, device, self.memory, skip, settings, host, build_on_host
+            )
         graph = self._lowered.graph
         self.placement = self._lowered.placement
         """The nodes that run on the host, and the copies that they need."""
