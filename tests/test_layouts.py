@@ -122,6 +122,24 @@ def test_a_program_of_choices_stays_in_float16(isa):
     assert_like_numpy(choose(ops), choose(np), x, y, isa=isa)
 
 
+def test_merged_activations_equal_their_steps(isa):
+    def near_misses(library):
+        where = library.where
+        return [
+            lambda x, y: where(x < y, x * y[0], x),
+            lambda x, y: where(x < 1, y * x, x),
+            lambda x, y: where(x < 1, y * y, x),
+            lambda x, y: where(x < 1, x * y, y),
+            lambda x, y: x / (y + abs(x)),
+            lambda x, y: y / (abs(x) + 1),
+            lambda x, y: (abs(x) + y) / x,
+        ]
+
+    x, y = with_specials(whole(23, 61, 35, dtype="float32")), whole(61, 35, dtype="float32")
+    for ours, theirs in zip(near_misses(ops), near_misses(np), strict=True):
+        assert_same(run(ours, x, y, isa=isa), theirs(x, y))
+
+
 def test_the_extreme_of_a_large_tensor_is_found_by_rows():
     x = whole(3, 200, 130, dtype="float16")
     x[1, 7, 129], x[2, 0, 0] = 500, -500

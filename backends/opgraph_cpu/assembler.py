@@ -62,6 +62,12 @@ def copy_function(desc: og.TensorDesc) -> str:
     return _COPIES[desc.dtype.itemsize]
 
 
+def _is_lone_choice(program: ops.Fused, result_type: str) -> bool:
+    """Beside its comparison, a choice is faster in vectors of masks."""
+    kinds = [type(step.operation) for step in program.instructions]
+    return kinds == [ops.Where] and result_type in ("float32", "int64")
+
+
 @attrs.define
 class _Value:
     desc: og.TensorDesc
@@ -87,7 +93,7 @@ class Assembler:
         self._stays_stored = all(
             type(step.operation) in _STORED.get(self._values[step.arguments[-1]].type, ())
             for step in program.instructions
-        )
+        ) or _is_lone_choice(program, self._values[-1].type)
 
     def given(self, number: int, register: int, unrounded_as: str | None = None) -> None:
         """Say where a value is at the start: in its own dtype, or yet to be rounded to it."""

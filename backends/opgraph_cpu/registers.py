@@ -29,6 +29,10 @@ def tidy(code: Sequence[Line], outputs: Collection[int]) -> list[Line]:
         last = lines[-1] if lines else None
         if last and line.function in _COMMUTATIVE and line.arguments[1] == last.result:
             line = line._replace(arguments=line.arguments[::-1])
+        inner = lines[-2:]
+        if all(uses[each.result] == 1 for each in inner) and (whole := _activation(inner, line)):
+            lines[-2:] = [whole]
+            continue
         is_only_use = last and line.arguments[0] == last.result and uses[last.result] == 1
         if is_only_use and (merged := _merged(lines, line)):
             lines[-1] = merged
@@ -49,6 +53,25 @@ def _merged(lines: Sequence[Line], line: Line) -> Line | None:
             function = f"{line.function.removesuffix('.float32')}_{inner.function}"
             return line._replace(function=function, arguments=(waiting, *inner.arguments))
     return None
+
+
+def _activation(inner: Sequence[Line], line: Line) -> Line | None:
+    """One line for the three of a leaky ReLU or a softsign."""
+    functions = " ".join(each.function.removesuffix(".float32") for each in (*inner, line))
+    if functions not in ("less multiply where", "abs add divide"):
+        return None
+    first, second = inner
+    if not first.one_column == second.one_column == line.one_column:
+        return None
+    x, *others = first.arguments
+    is_leaky = bool(others)
+    shared = x if is_leaky else first.result
+    expected = (first.result, second.result, x) if is_leaky else (x, second.result)
+    if line.arguments != expected or shared not in second.arguments:
+        return None
+    others.append(second.arguments[second.arguments[0] == shared])
+    name = "scale_below" if is_leaky else "divide_by_size_plus"
+    return line._replace(function=f"{name}.float32", arguments=(x, *others))
 
 
 def _is_square(line: Line) -> bool:

@@ -29,10 +29,13 @@ enum { LONGEST_SHORT_COPY = 128 };
  * the destination lies just after the source, counted within a page. */
 enum { LONGEST_VECTOR_COPY = 2048, PAGE_BYTES = 4096 };
 
+static inline bool slows_string_copy(const char *to, const char *from) {
+  return ((uintptr_t)to - (uintptr_t)from - 1) % PAGE_BYTES < CACHE_LINE - 1;
+}
+
 static inline void copy_long(char *to, const char *from, int64_t bytes) {
-  const bool is_close = ((uintptr_t)to - (uintptr_t)from - 1) % PAGE_BYTES < CACHE_LINE - 1;
   /* The compiler would use that instruction itself for a size that it knows. */
-  const volatile int64_t most = is_close ? LONGEST_VECTOR_COPY : bytes;
+  const volatile int64_t most = slows_string_copy(to, from) ? LONGEST_VECTOR_COPY : bytes;
   for (int64_t done = 0; done < bytes; done += most)
     memcpy(to + done, from + done, (size_t)smaller(bytes - done, most));
 }

@@ -4,17 +4,21 @@
 #include "../short_copy.h"
 #include "copies.h"
 
-enum { SHORTEST_LIBRARY_COPY = 2048, MOST_INTERLEAVED = 4, STAGED_ELEMENTS = 1024 };
+enum { MOST_INTERLEAVED = 4, STAGED_ELEMENTS = 1024 };
 
 /* Its arguments are in registers: a view would pass through memory, which small tiles feel. */
 static void copy_dense_rows(int64_t rows, int64_t bytes, char *to_data, int64_t to_row,
                             char *from_data, int64_t from_row) {
   tile_view to = {to_data, to_row, 1}, from = {from_data, from_row, 1};
-  if (bytes <= LONGEST_SHORT_COPY || bytes >= SHORTEST_LIBRARY_COPY) {
+  if (bytes <= LONGEST_SHORT_COPY) {
     copy_byte_rows(rows, bytes, to, from);
     return;
   }
   for (; rows--; to.data += to.row, from.data += from.row) {
+    if (bytes > LONGEST_VECTOR_COPY && !slows_string_copy(to.data, from.data)) {
+      memcpy(to.data, from.data, (size_t)bytes);
+      continue;
+    }
     /* Stores that straddle two cache lines cost double, so only the first and the last may. */
     store(to.data, load(from.data));
     int64_t at = VECTOR_BYTES - (int64_t)((uintptr_t)to.data % VECTOR_BYTES);

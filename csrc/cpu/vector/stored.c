@@ -65,6 +65,8 @@ INLINE int16 rank_of_half(float16 x) {
   X(abs, float16, float16, float16, 1, size_of_half(a))             \
   X(negative, float16, float16, float16, 1, a ^ 0x8000)             \
   X(where, float16, float16, boolean, 3, a ? b : c)                 \
+  X(where, float32, float32, boolean, 3, a ? b : c)                 \
+  X(where, int64, int64, boolean, 3, a ? b : c)                     \
   COMPARING(X, float16, AS_HALVES)                                  \
   COMPARING(X, float32, AS_THEY_ARE)                                \
   COMPARING(X, int64, AS_THEY_ARE)
