@@ -3,13 +3,10 @@
 
 #include <string.h>
 
-#include "prefetch_list.h"
+#include "matmul_ahead.h"
 #include "threads.h"
 
-enum {
-  COPIED_ROWS = 8,        /* of b at a time, which the hardware can follow as streams */
-  PREFETCHING_ROWS = 264, /* the last of a block, beside which the next block of b is fetched */
-};
+enum { COPIED_ROWS = 8 }; /* of b at a time, which the hardware can follow as streams */
 
 typedef struct {
   const matmul_kernel *kernel;
@@ -151,71 +148,23 @@ static void run_epilogue(const matmul_kernel *self, const product_block *block, 
   }
 }
 
-static int64_t next_depth(const matmul_kernel *self, int64_t start) {
-  const int64_t left = self->depth - start;
-  return left <= self->most_depth ? left : self->block_depth;
-}
-
-/* The block of b that follows the one ending at `end`, in this task or else in the next. */
-static byte_rows next_block_of_b(const matmul_kernel *self, const char *b, int64_t end,
-                                 int64_t column) {
-  const int64_t row = self->b_depth_stride, all_columns = nest_columns(&self->loops);
-  if (end == self->depth) {
-    if (!self->is_packed || (self->column_blocks == 1 && end <= self->most_depth))
-      return (byte_rows){0};
-    end = 0, column = column + self->block_columns < all_columns ? column + self->block_columns : 0;
-  }
-  const int64_t depth = next_depth(self, end);
-  const int64_t columns = smaller(self->block_columns, all_columns - column);
-  if (self->is_packed)
-    return rows_of(b + column * self->depth * self->b_size + end * row,
-                   divide_up(columns, self->panel_columns), self->depth * row, depth * row);
-  if (self->b_column_stride != self->b_size) return (byte_rows){0};
-  return rows_of(b + end * row + column * self->b_size, depth, row, columns * self->b_size);
-}
-
-/* What to prefetch beside a band, most useful first, as a band of few tiles gets no further: in the
- * block's last bands the next block of b, the next band of a, and what this band's sums meet. */
-static void list_upcoming(const matmul_kernel *self, const product_block *band, int64_t rows,
-                          int64_t done, byte_rows next_a, byte_rows next_b,
-                          const tile_view *epilogue, prefetch_list *list) {
-  list->count = 0;
-  list->terms = smaller(band->depth, SUM_RUN);
-  list->most_bytes = list->terms * self->panel_columns * self->size / PREFETCH_SPACING;
-  const int64_t shares = divide_up(smaller(rows, PREFETCHING_ROWS), self->band_rows);
-  const int64_t later = divide_up(rows - done - band->rows, self->band_rows);
-  if (later < shares) list_share(list, next_b, shares - 1 - later, shares);
-  list_rows(list, next_a);
-  if (self->keeps_sums && done + band->rows < rows)
-    list_rows(list, rows_of(band->c + band->rows * band->c_row, band->rows, band->c_row,
-                            band->columns * self->size));
-  for (int k = 1; epilogue && k < self->epilogue.operands; k++)
-    if (epilogue[k].row && epilogue[k].column > 0 && epilogue[k].column <= self->size)
-      list_rows(list, rows_of(epilogue[k].data, band->rows, epilogue[k].row,
-                              band->columns * epilogue[k].column));
-}
-
 static void run_matmul_task(const void *argument, int64_t task, int thread) {
   const matmul_job *job = argument;
   const matmul_kernel *self = job->kernel;
   const nest *loops = &self->loops;
   char *scratch = (char *)job->pointers[loops->operands] + thread * self->scratch_bytes;
-  int64_t column = 0, row = 0, plane = 0;
-  if (task) {
-    column = task % self->column_blocks * self->block_columns;
-    row = task / self->column_blocks % self->row_blocks * self->block_rows;
-    plane = task / self->column_blocks / self->row_blocks;
-  }
+  const int64_t down = task / self->column_blocks, plane = down / self->row_blocks;
+  const span own_rows =
+      block_span(nest_rows(loops), STRIP_ROWS, self->row_blocks, down % self->row_blocks);
+  const span own_columns = columns_of_task(self, task);
+  const int64_t row = own_rows.first, rows = own_rows.count, column = own_columns.first;
   tile_view views[MAX_REGISTERS + SCALES + 1];
   nest_views(loops, job->pointers, plane, row, column, views);
   const tile_view output = views[loops->operands - 1];
   char *b = views[B].data, *bias = self->has_bias ? views[self->last_operand].data : NULL;
   char *sums = self->writes_in_place ? output.data : scratch + self->c_scratch;
-  const int64_t rows = smaller(self->block_rows, nest_rows(loops) - row);
   prefetch_list ahead;
-  product_block band = {
-      .columns = smaller(self->block_columns, nest_columns(loops) - column),
-  };
+  product_block band = {.columns = own_columns.count};
   band.c_row = self->writes_in_place ? output.row : scratch_row_bytes(self, band.columns);
   int64_t start = 0;
   do {
@@ -231,7 +180,7 @@ static void run_matmul_task(const void *argument, int64_t task, int thread) {
                start / self->method.run * self->method.a_run_bytes;
     }
     const bool is_last = end == self->depth, prefetches = self->is_tall && band.depth >= 32;
-    const byte_rows next_b = prefetches ? next_block_of_b(self, b, end, column) : (byte_rows){0};
+    const byte_rows next_b = prefetches ? next_block_of_b(self, b, end, task) : (byte_rows){0};
     const int64_t a_bytes = a.column == self->a_size && !self->stages_a ? band.depth * a.column : 0;
     for (int64_t done = 0; done < rows; done += band.rows, a.data += band.rows * a.row) {
       band.rows = next_rows(rows - done, self->band_rows);
@@ -267,9 +216,10 @@ og_status launch_matmul(const og_kernel *kernel, void *binding, og_stream *strea
     run_tasks(stage_a, &job, nest_planes(&self->loops) * parts, self->staging_threads);
   }
   streamed_input weights = {0};
-  if (self->streams_b)
-    weights = (streamed_input){job.pointers[B], self->block_columns * self->depth * self->b_size,
-                               self->tasks};
+  if (self->streams_b) {
+    const int64_t bytes = nest_columns(&self->loops) * self->depth * self->b_size;
+    weights = (streamed_input){job.pointers[B], bytes / self->tasks, self->tasks};
+  }
   run_streaming_tasks(run_matmul_task, &job, self->tasks, self->threads, weights);
   return OG_OK;
 }

@@ -43,8 +43,9 @@ typedef struct {
   int64_t panel_columns;
   int64_t a_depth, depth; /* the second is padded to whole groups */
   int64_t a_depth_stride, b_depth_stride, b_column_stride, scales_row, scales_column;
-  int64_t staged_row, staged_rows; /* bytes of a row of a once staged, and rows in one task */
-  int64_t block_rows, block_columns, row_blocks, column_blocks, tasks;
+  int64_t staged_row, staged_rows;   /* bytes of a row of a once staged, and rows in one task */
+  int64_t block_rows, block_columns; /* of the largest */
+  int64_t row_blocks, column_blocks, tasks;
   int64_t block_depth, most_depth; /* the last block may be deeper, to leave no sliver */
   int64_t band_rows; /* of a block, that are loaded, multiplied and finished together */
   int64_t epilogue_rows;
@@ -59,6 +60,27 @@ typedef struct {
 static inline int64_t scratch_row_bytes(const matmul_kernel *self, int64_t columns) {
   const int64_t bytes = columns * self->size;
   return bytes > BLOCK_COLUMN_BYTES ? round_up(bytes, CACHE_LINE) : bytes;
+}
+
+static inline int64_t next_depth(const matmul_kernel *self, int64_t start) {
+  const int64_t left = self->depth - start;
+  return left <= self->most_depth ? left : self->block_depth;
+}
+
+typedef struct {
+  int64_t first, count;
+} span;
+
+/* Blocks differ by at most one unit, so that threads get equal shares of odd sizes too. */
+static inline span block_span(int64_t total, int64_t unit, int64_t blocks, int64_t block) {
+  if (blocks == 1) return (span){0, total};
+  const int64_t units = divide_up(total, unit), first = units * block / blocks * unit;
+  return (span){first, smaller(total, units * (block + 1) / blocks * unit) - first};
+}
+
+static inline span columns_of_task(const matmul_kernel *self, int64_t task) {
+  return block_span(nest_columns(&self->loops), self->panel_columns, self->column_blocks,
+                    task % self->column_blocks);
 }
 
 /* With `windows`, a is an image, whose desc gives only the shape of its matrix of windows. */

@@ -64,10 +64,10 @@ static bool has_plain_panels(const matmul_kernel *self) {
 
 static void set_blocks(matmul_kernel *self, int64_t row_blocks, int64_t column_blocks) {
   const int64_t rows = nest_rows(&self->loops), columns = nest_columns(&self->loops);
-  self->block_rows = smaller(rows, round_up(divide_up(rows, row_blocks), STRIP_ROWS));
-  self->block_columns = round_up(divide_up(columns, column_blocks), self->panel_columns);
-  self->row_blocks = divide_up(rows, self->block_rows);
-  self->column_blocks = divide_up(columns, self->block_columns);
+  self->row_blocks = smaller(row_blocks, divide_up(rows, STRIP_ROWS));
+  self->column_blocks = smaller(column_blocks, divide_up(columns, self->panel_columns));
+  self->block_rows = smaller(rows, round_up(divide_up(rows, self->row_blocks), STRIP_ROWS));
+  self->block_columns = round_up(divide_up(columns, self->column_blocks), self->panel_columns);
   self->tasks = nest_planes(&self->loops) * self->row_blocks * self->column_blocks;
 }
 
@@ -102,6 +102,11 @@ static void choose_small_blocks(matmul_kernel *self) {
       self->gather_windows ? smaller(self->block_rows, TALLEST_BAND) : self->block_rows;
 }
 
+/* How much more than its share the busiest thread gets, if `total` is dealt out in units. */
+static double excess_share(int64_t total, int64_t unit, int threads) {
+  return (double)(divide_up(divide_up(total, unit), threads) * unit * threads) / (double)total - 1;
+}
+
 /* Coming back to a packed b costs little, so blocks are short and threads finish together. */
 static void choose_packed_blocks(matmul_kernel *self) {
   const int64_t rows = nest_rows(&self->loops), columns = nest_columns(&self->loops);
@@ -115,6 +120,12 @@ static void choose_packed_blocks(matmul_kernel *self) {
   const int64_t usual = BLOCK_COLUMN_BYTES / self->size;
   int64_t column_blocks = divide_up(columns, larger(row_bytes / self->size, usual) / width * width);
   int64_t row_blocks = divide_up(rows, BLOCK_ROWS);
+  /* Threads that share rows out all read the whole of b, so they share columns if those go round.
+   */
+  const double by_rows = excess_share(rows, STRIP_ROWS, self->threads) + 0.03;
+  if (rows >= self->threads * MOST_ROWS_STREAMING &&
+      by_rows < excess_share(columns, width, self->threads) / (double)(planes * row_blocks))
+    row_blocks = round_up(row_blocks, self->threads);
   while (self->threads > 1) {
     const int64_t tasks = planes * row_blocks * column_blocks;
     const bool is_even = tasks % self->threads == 0;
@@ -180,8 +191,9 @@ static void choose_blocks(matmul_kernel *self, const og_device *device) {
   self->threads = threads_for(device, vectors * ((double)(rows + 4) * (double)self->depth / 2 +
                                                  (double)rows * self->epilogue.cost));
   const bool is_copied = !self->is_packed && !self->is_dotted && !self->method.quantize;
-  self->is_tall =
-      is_copied ? rows > MOST_ROWS_UNPACKED : has_plain_panels(self) && rows > MOST_ROWS_STREAMING;
+  const int64_t bytes = ((rows + columns) * self->depth + rows * columns) * self->size;
+  if (is_copied) self->is_tall = rows > MOST_ROWS_UNPACKED;
+  else self->is_tall = has_plain_panels(self) && rows > MOST_ROWS_STREAMING && bytes > TALL_B_BYTES;
   if (!self->is_tall) choose_small_blocks(self);
   else if (self->is_packed) choose_packed_blocks(self);
   else choose_tall_blocks(self, device->isa);
