@@ -43,6 +43,13 @@ INLINE boolean has_true(const boolean *x, int64_t count) {
   return found != 0;
 }
 
+/* The compiler may reorder integer arithmetic, and so uses vectors by itself. */
+#define IN_ANY_ORDER(Total, start, combine)                             \
+  __extension__({                                                       \
+    Total whole = start;                                                \
+    for (int64_t j = 0; j < columns; j++) whole = combine(whole, x[j]); \
+    whole;                                                              \
+  })
 #define BY_SUM(...) sum_dense(x, columns, false)
 #define BY_SQUARES(...) sum_dense(x, columns, true)
 #define BY_ANY(...) has_true(x, columns)
@@ -83,7 +90,10 @@ enum { SHORTEST_ROW_ALONE = 8 };
     }                                                                                             \
     for (int64_t i = 0; i < rows && !is_dense && rows < FEWEST_TOGETHER; i++) {                   \
       Total total = start;                                                                        \
-      for (int64_t j = 0; j < columns; j++) total = combine(total, ELEMENT(T, from, i, j));       \
+      for (int64_t j = 0; j < columns; j++) {                                                     \
+        __asm__("" : "+r"(j)); /* vectors of strided loads would only slow the build */           \
+        total = combine(total, ELEMENT(T, from, i, j));                                           \
+      }                                                                                           \
       ELEMENT(Result, to, i, 0) = (Result)finish(total);                                          \
     }                                                                                             \
     for (int64_t i = 0; i < rows && !is_dense && rows >= FEWEST_TOGETHER; i += TAKEN_TOGETHER)    \
@@ -93,13 +103,13 @@ enum { SHORTEST_ROW_ALONE = 8 };
 
 #define REDUCTION_ENTRY(name, T, ...) {#name "." #T, name##_##T##_tile, 1, sizeof(T), 2, true},
 
-#define REDUCING_INTEGERS(X, T, Unsigned, low, high)     \
-  X(sum, T, T, 0, ADDED, IN_LANES, TOTAL)                \
-  X(prod, T, T, 1, MULTIPLIED, IN_LANES, TOTAL)          \
-  X(max, T, T, low, HIGHER, IN_LANES, TOTAL)             \
-  X(min, T, T, high, LOWER, IN_LANES, TOTAL)             \
-  X(max, Unsigned, Unsigned, 0, HIGHER, IN_LANES, TOTAL) \
-  X(min, Unsigned, Unsigned, (Unsigned)-1, LOWER, IN_LANES, TOTAL)
+#define REDUCING_INTEGERS(X, T, Unsigned, low, high, dense) \
+  X(sum, T, T, 0, ADDED, dense, TOTAL)                      \
+  X(prod, T, T, 1, MULTIPLIED, dense, TOTAL)                \
+  X(max, T, T, low, HIGHER, dense, TOTAL)                   \
+  X(min, T, T, high, LOWER, dense, TOTAL)                   \
+  X(max, Unsigned, Unsigned, 0, HIGHER, dense, TOTAL)       \
+  X(min, Unsigned, Unsigned, (Unsigned)-1, LOWER, dense, TOTAL)
 
 /* Sums and products wrap alike with and without a sign. */
 #define UNSIGNED_ENTRIES(T)                            \
@@ -113,16 +123,16 @@ enum { SHORTEST_ROW_ALONE = 8 };
   X(max, T, T, -INFINITY, HIGHER_OR_NAN, dense_max, TOTAL)     \
   X(min, T, T, INFINITY, LOWER_OR_NAN, dense_min, TOTAL)
 
-#define REDUCTIONS(X)                                                   \
-  REDUCING_FLOATS(X, float32, BY_SUM, BY_MAX, BY_MIN)                   \
-  REDUCING_FLOATS(X, float64, IN_LANES, IN_LANES, IN_LANES)             \
-  X(square_mean, float32, double, 0, ADDED_SQUARE, BY_SQUARES, AVERAGE) \
-  X(max, boolean, boolean, 0, HIGHER, BY_ANY, TOTAL)                    \
-  X(min, boolean, boolean, 1, LOWER, BY_ALL, TOTAL)                     \
-  REDUCING_INTEGERS(X, int8, uint8, INT8_MIN, INT8_MAX)                 \
-  REDUCING_INTEGERS(X, int16, uint16, INT16_MIN, INT16_MAX)             \
-  REDUCING_INTEGERS(X, int32, uint32, INT32_MIN, INT32_MAX)             \
-  REDUCING_INTEGERS(X, int64, uint64, INT64_MIN, INT64_MAX)
+#define REDUCTIONS(X)                                                     \
+  REDUCING_FLOATS(X, float32, BY_SUM, BY_MAX, BY_MIN)                     \
+  REDUCING_FLOATS(X, float64, IN_LANES, IN_LANES, IN_LANES)               \
+  X(square_mean, float32, double, 0, ADDED_SQUARE, BY_SQUARES, AVERAGE)   \
+  X(max, boolean, boolean, 0, HIGHER, BY_ANY, TOTAL)                      \
+  X(min, boolean, boolean, 1, LOWER, BY_ALL, TOTAL)                       \
+  REDUCING_INTEGERS(X, int8, uint8, INT8_MIN, INT8_MAX, IN_ANY_ORDER)     \
+  REDUCING_INTEGERS(X, int16, uint16, INT16_MIN, INT16_MAX, IN_ANY_ORDER) \
+  REDUCING_INTEGERS(X, int32, uint32, INT32_MIN, INT32_MAX, IN_ANY_ORDER) \
+  REDUCING_INTEGERS(X, int64, uint64, INT64_MIN, INT64_MAX, IN_LANES)
 
 REDUCTIONS(DEFINE_REDUCTION)
 DEFINE_REDUCTION_TO(float64, wide_sum, float32, double, 0, ADDED, IN_LANES, TOTAL)
