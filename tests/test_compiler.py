@@ -211,6 +211,22 @@ def test_a_numpy_user_op_runs_between_native_steps_and_may_keep_its_arguments():
     assert_same(operation.seen[0], X.T * 2)
 
 
+def test_repeated_decompositions_keep_their_own_operands_parameters_and_origins():
+    def norm(x, weight, eps):
+        return x / np.sqrt((x * x).mean(-1, keepdims=True) + eps) * weight
+
+    def cases(x, y):
+        return [(x, x, 1e-5), (x, y, 1e-5), (y, x, 1e-5), (y, y, 1e-5), (y, x, 0.5)]
+
+    x, y = noise(3, 8), noise(3, 8, seed=1)
+    model, feeds = build(lambda *xy: [ops.rms_norm(*case) for case in cases(*xy)], x, y)
+    program = model.compile(optimize=False)
+    for found, case in zip(program.run(feeds).values(), cases(x, y), strict=True):
+        assert_close(found, norm(*case))
+    origins = [program.graph.origins[tensor] for tensor in program.graph.outputs.values()]
+    assert origins == [node.origins for node in model.graph.nodes]
+
+
 def test_an_array_is_captured_when_it_is_used_and_a_tied_one_is_stored_once():
     model, weight = og.Model(), np.ones(100, np.float32)
     x = model.input("x", [100])

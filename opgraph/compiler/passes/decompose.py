@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from opgraph import ops
 from opgraph.compiler.rewrite import rewrite
@@ -15,9 +15,13 @@ from opgraph.ops.builder import MAX_NESTING, GraphBuilder
 from opgraph.ops.identity import is_built_in, key_of
 from opgraph.ops.views import expect_shape
 
+type _Example = tuple[Node, Sequence[Node], Sequence[str]]
+"""A node, those that it became, and the tensors that stand for its outputs."""
+
 
 def decompose(graph: Graph, target: Target, keep_coarse: bool = False) -> Graph:
     expanded: list[Node] = []
+    examples: dict[Hashable, _Example] = {}
 
     def rule(node: Node, builder: GraphBuilder) -> Sequence[str] | None:
         operation = node.operation
@@ -26,7 +30,7 @@ def decompose(graph: Graph, target: Target, keep_coarse: bool = False) -> Graph:
             return None
         outputs = _expand(node, builder, lambda *inputs: target.expand(operation, inputs))
         if outputs is None and operation.decompose is not None:
-            outputs = _expand(node, builder, operation.decompose)
+            outputs = _decompose_like_others(node, builder, examples)
         if outputs is not None:
             expanded.append(node)
         return outputs
@@ -48,6 +52,34 @@ def decompose_chosen(graph: Graph, is_chosen: Callable[[Node], bool]) -> Graph:
         return _expand(node, builder, node.operation.decompose) if is_chosen(node) else None
 
     return rewrite(graph, rule)
+
+
+def _decompose_like_others(
+    node: Node, builder: GraphBuilder, examples: dict[Hashable, _Example]
+) -> list[str] | None:
+    """A built-in decomposition depends only on descriptors, and layers repeat."""
+    if not is_built_in(node.operation):
+        return _expand(node, builder, node.operation.decompose)
+    operands = [(node.inputs.index(name), builder.descs[name]) for name in node.inputs]
+    if (key := (key_of(node.operation), *operands)) in examples:
+        return _repeat(examples[key], node, builder)
+    mark = len(builder.nodes)
+    if outputs := _expand(node, builder, node.operation.decompose):
+        examples[key] = node, builder.nodes[mark:], outputs
+    return outputs
+
+
+def _repeat(example: _Example, node: Node, builder: GraphBuilder) -> list[str]:
+    """The example's constants are shared."""
+    original, parts, results = example
+    names = dict(zip(original.inputs, node.inputs, strict=True))
+    for part in parts:
+        inputs = [names.get(name, name) for name in part.inputs]
+        outputs = [builder.fresh_name(part.operation.name) for _ in part.outputs]
+        for old, new in zip(part.outputs, outputs, strict=True):
+            names[old], builder.descs[new] = new, builder.descs[old]
+        builder.nodes.append(Node(part.operation, inputs, outputs, origins=node.origins))
+    return [names.get(name, name) for name in results]
 
 
 def _expand(node: Node, builder: GraphBuilder, function: Callable[..., object]) -> list[str] | None:
