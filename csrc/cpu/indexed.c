@@ -94,6 +94,16 @@ static og_status launch_indexed(const og_kernel *base, void *binding, og_stream 
   return OG_FAULTED;
 }
 
+static og_status launch_small_gather(const og_kernel *base, void *binding, og_stream *stream,
+                                     int32_t step) {
+  const indexed_kernel *kernel = (const indexed_kernel *)base;
+  tile_view views[OPERANDS];
+  nest_first_views(&kernel->loops, binding, views);
+  const bool is_done =
+      move_indexed(&kernel->how, kernel->lines, nest_columns(&kernel->loops), views);
+  return is_done ? OG_OK : launch_indexed(base, binding, stream, step);
+}
+
 static movement movement_of(const og_node *node) {
   static const char *const prefixes[] = {[ADD] = "add.", "multiply.", "maximum.", "minimum."};
   const char *combine = og_text(node->attributes, "combine", "");
@@ -120,6 +130,8 @@ static void share_work(const og_device *device, indexed_kernel *kernel) {
   const double cycles = (double)rows * (10 + (double)columns * element_cycles);
   kernel->threads = (int)smaller(threads_for(device, cycles), kernel->lines / kernel->tied_lines);
   kernel->tasks = kernel->threads < 2 ? 1 : 4 * kernel->threads;
+  if (gathers && kernel->tasks == 1 && kernel->strips == 1 && nest_planes(loops) == 1)
+    kernel->base.launch = launch_small_gather;
 }
 
 og_status setup_indexed(const og_device *device, const og_node *node, og_kernel **made) {

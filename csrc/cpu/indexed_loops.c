@@ -6,7 +6,7 @@
 
 #define SPECIALISED static inline __attribute__((always_inline))
 
-enum { ROWS_AHEAD = 8 };
+enum { ROWS_AHEAD = 24 };
 
 /* Counts a negative index from the end. Those are rare, so one comparison passes all others. */
 SPECIALISED bool is_usable(int64_t *index, int64_t limit) {
@@ -65,19 +65,24 @@ SPECIALISED bool move_sized(indexing how, int64_t rows, int64_t columns, const t
   return move_elements(how, rows, columns, data, indices, moved, size);
 }
 
+/* A bad address does no harm here. */
+SPECIALISED void prefetch_row(const indexing how, tile_view data, tile_view indices, int64_t row,
+                              int64_t bytes) {
+  const int64_t index = read_index(indices.data + row * indices.row, how.index_type);
+  const uintptr_t start =
+      (uintptr_t)data.data + (uintptr_t)(row * data.row + index * how.axis_stride);
+  __builtin_prefetch((const char *)start);
+  __builtin_prefetch((const char *)(start + (uintptr_t)smaller(bytes - 1, CACHE_LINE)));
+}
+
 /* Each row has one index. */
 SPECIALISED bool move_rows(const indexing how, int64_t rows, int64_t columns, int64_t bytes,
                            const tile_view *views, int piece) {
   tile_view data = views[DATA], indices = views[INDICES], moved = views[MOVED];
+  for (int64_t row = 1; row < smaller(rows, ROWS_AHEAD); row++)
+    prefetch_row(how, data, indices, row, bytes);
   for (; rows--; data.data += data.row, indices.data += indices.row, moved.data += moved.row) {
-    if (rows >= ROWS_AHEAD) { /* a bad address does no harm here */
-      const uintptr_t later =
-          (uintptr_t)(data.data + ROWS_AHEAD * data.row) +
-          (uintptr_t)(read_index(indices.data + ROWS_AHEAD * indices.row, how.index_type) *
-                      how.axis_stride);
-      __builtin_prefetch((const char *)later);
-      __builtin_prefetch((const char *)(later + (uintptr_t)smaller(bytes - 1, CACHE_LINE)));
-    }
+    if (rows >= ROWS_AHEAD) prefetch_row(how, data, indices, ROWS_AHEAD, bytes);
     int64_t index = read_index(indices.data, how.index_type);
     if (!is_usable(&index, how.limit)) return false;
     const tile_view row = {data.data + index * how.axis_stride, 0, data.column}, update = moved;

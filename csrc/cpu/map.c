@@ -76,7 +76,7 @@ static og_status launch_one_tile(const og_kernel *kernel, void *binding, og_stre
   const map_kernel *map = (const map_kernel *)kernel;
   void *const *pointers = binding;
   tile_view views[MAX_REGISTERS];
-  nest_views(&map->loops, pointers, 0, 0, 0, views);
+  nest_first_views(&map->loops, pointers, views);
   program_run(&map->program, map->tile_rows, map->tile_columns, views,
               pointers[map->loops.operands]);
   return OG_OK;

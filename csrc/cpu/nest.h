@@ -75,4 +75,11 @@ static inline void nest_views(const nest *loops, void *const *pointers, int64_t 
   nest_views_in(loops, pointers, &plane, row, column, views);
 }
 
+/* From the very first element, for steps so small that finding it would show. */
+static inline void nest_first_views(const nest *loops, void *const *pointers, tile_view *views) {
+  const int64_t *rows = loops->strides[loops->rank - 2], *columns = loops->strides[loops->rank - 1];
+  for (int k = 0, count = loops->operands; k < count; k++)
+    views[k] = (tile_view){pointers[k], rows[k], columns[k]};
+}
+
 #endif

@@ -10,7 +10,7 @@ static og_status launch_small(const og_kernel *kernel, void *binding, og_stream 
   const nest *loops = &self->loops;
   char *scratch = pointers[loops->operands];
   tile_view all[MAX_REGISTERS + SCALES + 1], *views = all + self->last_operand;
-  nest_views(loops, pointers, 0, 0, 0, all);
+  nest_first_views(loops, pointers, all);
   const tile_view output = all[loops->operands - 1];
   product_block band = self->small_band;
   band.a = pointers[A];
