@@ -7,6 +7,7 @@
 
 #include "cpu.h"
 #include "products.h"
+#include "small_products.h"
 #include "threads.h"
 
 enum { HUGE_PAGE = 2 << 20, DLPACK_CPU = 1 };
@@ -18,16 +19,17 @@ typedef struct {
   const char *name;
   const cpu_isa *kernels;
   const narrow_products *narrow;
+  const small_products *small;
 } isa_level;
 
 /* Each includes those before it. */
 static const isa_level levels[] = {
-    {"baseline", &isa_baseline, &narrow_baseline},
+    {"baseline", &isa_baseline, &narrow_baseline, &small_products_baseline},
 #if defined(__x86_64__)
-    {"avx2", &isa_avx2, &narrow_avx2},
-    {"avx512", &isa_avx512, &narrow_avx512},
-    {"avx512_vnni", &isa_avx512, &narrow_avx512_vnni},
-    {"avx512_bf16", &isa_avx512, &narrow_avx512_bf16},
+    {"avx2", &isa_avx2, &narrow_avx2, &small_products_avx2},
+    {"avx512", &isa_avx512, &narrow_avx512, &small_products_avx512},
+    {"avx512_vnni", &isa_avx512, &narrow_avx512_vnni, &small_products_avx512},
+    {"avx512_bf16", &isa_avx512, &narrow_avx512_bf16, &small_products_avx512},
 #endif
 };
 
@@ -62,6 +64,7 @@ static og_status open_device(int32_t index, og_attributes options, og_device **o
   if (!device) return og_fail(OG_OUT_OF_MEMORY, "no memory for a device");
   device->isa = chosen->kernels;
   device->narrow = chosen->narrow;
+  device->small = chosen->small;
   device->threads = (int)smaller(og_integer(options, "threads", 1), MAX_THREADS);
   int64_t *numbers = device->numbers;
   numbers[0] = device->threads, numbers[1] = device->isa->vector_bytes,

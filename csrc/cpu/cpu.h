@@ -10,6 +10,7 @@ enum { CACHE_LINE = 64 };
 struct og_device {
   const cpu_isa *isa;
   const struct narrow_products *narrow;
+  const struct small_products *small;
   int threads;
   int64_t numbers[3];
   char isa_names[80];

@@ -52,6 +52,7 @@ typedef struct {
   int64_t a_scratch, b_scratch, scales_scratch, c_scratch,
       scratch_bytes;        /* offsets in a thread's workspace */
   product_block small_band; /* without its addresses; see small_matmul.c */
+  int64_t small_ahead;      /* from b to what it prefetches */
   nest loops; /* over the product; a moves only with the rows, and b only with the planes */
   instruction code[];
 } matmul_kernel;
@@ -88,7 +89,7 @@ og_status setup_product(const og_device *device, const og_node *node,
                         const window_geometry *windows, og_kernel **kernel);
 
 /* The last part of setting up. */
-void shorten_if_small(matmul_kernel *self);
+void shorten_if_small(matmul_kernel *self, const og_device *device);
 
 og_status launch_matmul(const og_kernel *kernel, void *binding, og_stream *stream, int32_t step);
 

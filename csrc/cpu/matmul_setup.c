@@ -316,7 +316,7 @@ og_status setup_product(const og_device *device, const og_node *node,
       og_integer(node->attributes, "plain", 0) &&
       (columns == 1 || self->loops.strides[self->loops.rank - 1][operands - 1] == self->size);
   reserve_scratch(self);
-  shorten_if_small(self);
+  shorten_if_small(self, device);
   return OG_OK;
 }
 

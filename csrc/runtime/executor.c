@@ -90,8 +90,19 @@ static void *resolve(const og_execution *execution, int32_t address) {
   return (void *)(execution->slots[at.slot] + (uintptr_t)at.offset);
 }
 
+/* A step that uses none of the caller's arrays stays current for as long as the arena does. */
+enum { BOUND = 1, BOUND_WITHIN_ARENA = 2 };
+
+static void note_arena(og_execution *execution) {
+  if (execution->bound_arena == execution->slots[OG_ARENA_SLOT]) return;
+  execution->bound_arena = execution->slots[OG_ARENA_SLOT];
+  for (int32_t index = 0; index < execution->step_count; index++)
+    if (execution->is_bound[index]) execution->is_bound[index] = BOUND;
+}
+
 static bool is_current(const og_execution *execution, int32_t index) {
   const og_step *step = &execution->steps[index];
+  if (execution->is_bound[index] == BOUND_WITHIN_ARENA) return true;
   bool current = execution->is_bound[index];
   for (int32_t i = step->first_address; i < step->first_address + step->address_count; i++)
     current &= resolve(execution, i) == execution->pointers[i];
@@ -103,10 +114,13 @@ static og_status bind_step(og_execution *execution, int32_t index) {
   drop_capture(execution);
   const og_step *step = &execution->steps[index];
   void **pointers = execution->pointers + step->first_address;
-  for (int32_t i = 0; i < step->address_count; i++)
+  uint8_t bound = BOUND_WITHIN_ARENA;
+  for (int32_t i = 0; i < step->address_count; i++) {
     pointers[i] = resolve(execution, step->first_address + i);
+    if (execution->addresses[step->first_address + i].slot >= OG_FIRST_ARRAY_SLOT) bound = BOUND;
+  }
   og_status status = step->kernel->bind(step->kernel, &execution->bindings[index], pointers);
-  execution->is_bound[index] = status == OG_OK;
+  execution->is_bound[index] = status == OG_OK ? bound : 0;
   return status;
 }
 
@@ -193,6 +207,7 @@ static bool can_replay(og_execution *execution) {
 }
 
 static int queue(og_execution *execution, int32_t begin, int32_t end) {
+  note_arena(execution);
   bool replays = can_replay(execution); /* first, while the stream is idle */
   int status = begin == 0 ? noted(execution, staging_upload(execution)) : OG_OK;
   if (status) return status;

@@ -110,6 +110,7 @@ typedef struct {
   void **pointers;    /* per address, as last bound */
   void **bindings;    /* per step */
   uint8_t *is_bound;
+  uintptr_t bound_arena;
   og_staging staging;
 
   int32_t may_capture; /* cleared once a capture has failed */

@@ -80,7 +80,9 @@ def _choose_height(plan: Plan, run: RowRun, rows: int, threads: int) -> int | No
         widest = max(widest, size // rows)
     step_elements = elements // len(run.cuts)
     wanted = min(_TILE_BYTES // widest, _STEP_ELEMENTS * rows // step_elements)
-    wanted = max(wanted, 2 * _STRIP_ROWS if run.weight_bytes else 1)
+    if run.weight_bytes:  # which each tile reads again
+        wanted = max(wanted, _STRIP_ROWS, min(4 * _STRIP_ROWS, _LARGEST_TILE_BYTES // 2 // widest))
+    wanted = max(wanted, 1)
     tiles = min(round_up(-(-rows // wanted), threads), rows // min(wanted, _FEWEST_ROWS))
     height = -(-rows // tiles)
     # With few tiles, steps that are large enough to use all the threads by themselves would lose.

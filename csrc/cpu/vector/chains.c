@@ -82,6 +82,11 @@ INLINE void copy_rows(tile_view to, tile_view from, int64_t rows, int64_t bytes)
   }
 }
 
+/* Rows that lie far apart are no stream that the hardware would follow. */
+INLINE void prefetch_rows(tile_view view, int64_t rows, int64_t bytes) {
+  for (; rows > 0; rows--, view.data += view.row) __builtin_prefetch(view.data + bytes - 1);
+}
+
 /* It may write up to a vector beyond the last row. */
 INLINE void repeat_along_rows(tile_view to, tile_view from, int64_t rows, int64_t bytes) {
   for (; rows > 0; rows--, to.data += to.row, from.data += from.row)
@@ -109,8 +114,8 @@ APART void run_short_rows(const chain *self, int64_t rows, int64_t bytes, const 
       dense[self->registers[k]] = gaps >> k & 1 ? to : from;
       if (!(gaps >> k & 1)) continue;
       unused += (count * bytes + 2 * LINE_BYTES) & -LINE_BYTES;
-      if (self->written >> k & 1) continue;
-      if (from.column) copy_rows(to, from, count, bytes);
+      if (self->written >> k & 1) prefetch_rows(from, count, bytes);
+      else if (from.column) copy_rows(to, from, count, bytes);
       else repeat_along_rows(to, from, count, bytes);
     }
     run_rows(self, 1, count * bytes, dense);
