@@ -52,6 +52,15 @@ def main() -> None:
     fit_odd_curve(np.sin, math.pi / 2, 4)
     fit_odd_curve(np.arcsin, 0.5, 5)
     fit_odd_curve(np.arctan, 1, 9)
+    fit(
+        "arccos(a) / sqrt(1 - a)",
+        lambda a: np.arccos(a) / np.sqrt(1 - a),
+        np.ones_like,
+        0,
+        1,
+        8,
+        "{:.12g}",
+    )
     half_log, root2 = math.log(2) / 2, math.sqrt(2)
     fit(
         "exp: (e^r - 1 - r) / r^2",

@@ -33,8 +33,8 @@ INLINE void tan_wide(float64v *y, const float64v *x, int n) {
   UNROLLED(u, n) y[u] /= cosine[u];
 }
 
-/* asin(|x|) up to 1/2. Beyond that, where it turns steep, acos(|x|) / 2. */
-INLINE void folded_arcsine(float64v *y, const float64v *x, int n) {
+/* Beyond 1/2, where it turns steep, from the half angle of the arccosine. */
+INLINE void asin_wide(float64v *y, const float64v *x, int n) {
   float64v root[HALVES], square[HALVES];
   UNROLLED(u, n) {
     const float64v a = wide_magnitude(x[u]);
@@ -44,21 +44,18 @@ INLINE void folded_arcsine(float64v *y, const float64v *x, int n) {
   WIDE_POLYNOMIAL(y, square, 0.0426356393154, 0.0238581711348, 0.0455501849698, 0.0749443476258,
                   0.166667901096, 0.999999995584);
   UNROLLED(u, n) y[u] *= root[u];
-}
-
-INLINE void asin_wide(float64v *y, const float64v *x, int n) {
-  folded_arcsine(y, x, n);
   UNROLLED(u, n)
     y[u] = wide_with_sign_of(SELECT(wide_magnitude(x[u]) > 0.5, M_PI_2 - 2 * y[u], y[u]), x[u]);
 }
 
 INLINE void acos_wide(float64v *y, const float64v *x, int n) {
-  folded_arcsine(y, x, n);
-  UNROLLED(u, n) {
-    const float64v angle = wide_with_sign_of(y[u], x[u]);
-    y[u] = SELECT(wide_magnitude(x[u]) > 0.5,
-                  2 * angle + SELECT(x[u] < 0, splat_wide(M_PI), splat_wide(0)), M_PI_2 - angle);
-  }
+  float64v a[HALVES];
+  UNROLLED(u, n) a[u] = wide_magnitude(x[u]);
+  WIDE_POLYNOMIAL(y, a, 0.000714598724488, -0.00409540794897, 0.0112258059037, -0.0208958051963,
+                  0.0326506060547, -0.0506139903255, 0.0890327204145, -0.214601285743,
+                  1.57079632364);
+  UNROLLED(u, n) y[u] *= sqrt_float64(1 - a[u]);
+  UNROLLED(u, n) y[u] = SELECT(x[u] < 0, M_PI - y[u], y[u]);
 }
 
 INLINE void atan_wide(float64v *y, const float64v *x, int n) {
