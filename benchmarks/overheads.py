@@ -21,15 +21,16 @@ from rounds import format_time
 Clock = Callable[[], float]
 
 START = """
-import numpy
 from time import {clock} as clock
+before = clock()
+import numpy
 start = clock()
 import opgraph
 imported = clock()
 model = opgraph.Model()
 model.output("y", opgraph.ops.gelu(model.input("x", (2, 2)) + 1))
 model.compile().run(dict(x=numpy.ones((2, 2), "float32")))
-print(imported - start, clock() - imported)
+print(start - before, imported - start, clock() - imported)
 """
 
 
@@ -47,9 +48,10 @@ def time_start(clock: Clock, options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder:
         variables = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
         lines = [subprocess.check_output(command, env=variables) for _ in range(1 + options.rounds)]
-    importing, running = np.median(np.loadtxt(lines[1:], ndmin=2), axis=0)
+    scale, importing, running = np.median(np.loadtxt(lines[1:], ndmin=2), axis=0)
     print_table(["In a new process", "Time"])
-    print_row("`import opgraph`, after numpy", format_time(importing))
+    print_row("`import numpy`, for scale", format_time(scale))
+    print_row("Then `import opgraph`", format_time(importing))
     print_row("Then a first model of two nodes, up to its result", format_time(running))
 
 
@@ -125,7 +127,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES))
-    parser.add_argument("--nodes", nargs="+", type=int, default=[1_000, 10_000, 50_000])
+    parser.add_argument("--nodes", nargs="+", type=int, default=[1_000, 50_000])
     parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--cpu-time", action="store_true", help="for a machine that is busy")
     options = parser.parse_args()

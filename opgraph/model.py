@@ -22,7 +22,6 @@ from opgraph.ops.views import expect_shape
 from opgraph.runtime.memory import MemoryManager
 from opgraph.runtime.program import Program
 from opgraph.runtime.settings import open_with_settings
-from opgraph.runtime.verify import VerifyingProgram
 
 _MOST_NODES_DRAWN = 500
 
@@ -146,7 +145,11 @@ class Model:
             options |= {"threads": threads, "precision": precision}
             device, settings = open_with_settings(backend, options)
             skipped = skipped_passes(skip, optimize)
-        return (VerifyingProgram if verify else Program)(graph, device, memory, skipped, settings)
+        if verify:
+            from opgraph.runtime.verify import VerifyingProgram  # most programs never verify
+
+            return VerifyingProgram(graph, device, memory, skipped, settings)
+        return Program(graph, device, memory, skipped, settings)
 
     def _repr_svg_(self) -> str | None:
         """The picture that a notebook shows."""

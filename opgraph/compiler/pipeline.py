@@ -16,7 +16,6 @@ from opgraph.compiler.passes.fuse import fuse_elementwise
 from opgraph.compiler.passes.gelu import recognize_gelu
 from opgraph.compiler.passes.indices import guard_indices
 from opgraph.compiler.passes.norms import recognize_norms
-from opgraph.compiler.passes.precision import expose_products, narrow_products
 from opgraph.compiler.passes.ranges import check_ranges_first
 from opgraph.compiler.passes.rows import unflatten_rows
 from opgraph.compiler.passes.siblings import join_sibling_products
@@ -54,8 +53,9 @@ PASSES = (*_PASSES, "pack")
 _TIDY = ("dead", "simplify", "fold", "common", "dead")
 
 # Their logs must exist before `vmodule` can name them.
-for _pass in (*_PASSES.values(), decompose, check_ranges_first, guard_indices, narrow_products):
+for _pass in (*_PASSES.values(), decompose, check_ranges_first, guard_indices):
     logs.Log(_pass.__module__)
+logs.Log("opgraph.compiler.passes.precision")
 
 
 def skipped_passes(skip: Iterable[str], optimize: bool) -> frozenset[str]:
@@ -89,7 +89,9 @@ def optimize(
         graph = run("indices", guard_indices, graph)
     recognized = apply(graph, "gelu", "norms", "softmax", "attention", "batch_norm")
     joined = apply(recognized, "tied", "siblings")
-    if precision != DEFAULT:
+    if precision != DEFAULT:  # and so loaded only now
+        from opgraph.compiler.passes.precision import expose_products, narrow_products
+
         exposed = apply(run("expose_products", expose_products, joined, target), *_TIDY)
         joined = run("precision", narrow_products, exposed, precision)
     primitive = run("decompose", decompose, joined, target)
