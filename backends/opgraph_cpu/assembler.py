@@ -31,7 +31,7 @@ _ORDERINGS = {*_COMPARISONS, *_MIRRORED}
 # What vector/stored.c can do without widening, by the type of the last argument.
 _STORED: dict[str, Collection[type]] = {
     "boolean": _LOGIC,
-    "float16": {*_ORDERINGS, ops.Abs, ops.Negative, ops.Where},
+    "float16": {*_ORDERINGS, ops.Abs, ops.Negative, ops.Sign, ops.Where},
     "float32": _ORDERINGS,
     "int64": _ORDERINGS,
 }

@@ -22,6 +22,12 @@ typedef struct {
   void *const *pointers;
 } rows_job;
 
+/* With one element a row, the loop itself is most of the work. */
+static inline void copy_column(int64_t rows, tile_view to, tile_view from, size_t size) {
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < rows; i++) memcpy(to.data + i * to.row, from.data + i * from.row, size);
+}
+
 static void copy_block(const void *argument, int64_t task, int thread) {
   (void)thread;
   const rows_job *job = argument;
@@ -32,8 +38,10 @@ static void copy_block(const void *argument, int64_t task, int thread) {
     const matrix_copy part = kernel->parts[i];
     char *from = (char *)job->pointers[i] + first * part.from_stride;
     char *to = (char *)job->pointers[kernel->count + i] + first * part.to_stride;
-    copy_byte_rows(rows, part.bytes, (tile_view){to, part.to_stride, 1},
-                   (tile_view){from, part.from_stride, 1});
+    const tile_view into = {to, part.to_stride, 1}, out_of = {from, part.from_stride, 1};
+    if (part.bytes == 2) copy_column(rows, into, out_of, 2);
+    else if (part.bytes == 4) copy_column(rows, into, out_of, 4);
+    else copy_byte_rows(rows, part.bytes, into, out_of);
   }
 }
 

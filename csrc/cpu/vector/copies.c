@@ -155,7 +155,7 @@ void run_staged(tile_function function, int arity, const int *sizes, bool may_re
 }
 
 #define COPY_ENTRY(name, T) \
-  { #name "_to_" #name, copy_##T##_tile, 1, sizeof(T), 2, false }
+  { #name "_to_" #name, copy_##T##_tile, 1, sizeof(T), sizeof(T) < 4 ? 0 : 2, false }
 
 const tile_entry WITH_ISA(copies)[] = {
     COPY_ENTRY(uint8, uint8),

@@ -46,6 +46,11 @@ INLINE int16 rank_of_half(float16 x) {
   return (int16)((size_of_half(x) ^ sign) - sign);
 }
 
+INLINE float16 sign_of_half(float16 x) {
+  const float16 one = (x & 0x8000) | 0x3c00, number = size_of_half(x) ? one : 0;
+  return size_of_half(x) > 0x7c00 ? x : number;
+}
+
 #define AS_HALVES(a, relation, b)                                             \
   ((rank_of_half(a) relation rank_of_half(b)) & (size_of_half(a) <= 0x7c00) & \
    (size_of_half(b) <= 0x7c00))
@@ -64,6 +69,7 @@ INLINE int16 rank_of_half(float16 x) {
   X(bitwise_not, boolean, boolean, boolean, 1, !a)                  \
   X(abs, float16, float16, float16, 1, size_of_half(a))             \
   X(negative, float16, float16, float16, 1, a ^ 0x8000)             \
+  X(sign, float16, float16, float16, 1, sign_of_half(a))            \
   X(where, float16, float16, boolean, 3, a ? b : c)                 \
   X(where, float32, float32, boolean, 3, a ? b : c)                 \
   X(where, int64, int64, boolean, 3, a ? b : c)                     \
