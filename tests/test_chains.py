@@ -73,3 +73,21 @@ def test_small_products_with_epilogues(rows, isa):
         x, y, w, bias = noise(rows, depth), noise(rows, width), noise(depth, width), noise(width)
         found = run(lambda a, b, w=w, c=bias: ops.relu(a @ w + c) * b, x, y, isa=isa, threads=1)
         assert_close(found, np.maximum(x.astype(np.float64) @ w + bias, 0) * y, 1e-4)
+
+
+@pytest.mark.parametrize("width", [15, 16, 37, 768, 1101])
+def test_a_sum_has_the_same_bits_in_one_pass_with_its_terms(width, isa):
+    def statistics(x, y):
+        joined = x + y
+        centered = joined - joined.mean(-1, keepdims=True)
+        shifted = x + (centered * centered).mean(-1, keepdims=True)
+        return (shifted * shifted).mean(-1, keepdims=True) + (x * y).sum(
+            -1, keepdims=True
+        ), centered
+
+    x, y = noise(50, width) + 3, noise(width)
+    fused, apart = (run(statistics, x, y, isa=isa, skip=skip) for skip in ([], ["fuse"]))
+    exact = statistics(x.astype(np.float64), y)
+    for found, same, expected in zip(fused, apart, exact, strict=True):
+        assert_same(found, same)
+        assert_close(found, expected, 1e-4)

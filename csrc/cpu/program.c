@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-enum { FIELDS = 2 + MAX_ARITY, LONG_ROW = 256 };
+enum { FIELDS = 2 + MAX_ARITY, LONG_ROW = 256, SHORTEST_PAIRED_ROW = 16 };
 
 static bool is_named(const char *own, const char *name, size_t length) {
   return own[0] == name[0] && strncmp(own, name, length) == 0 && !own[length];
@@ -44,6 +44,7 @@ og_status program_load(program *self, const cpu_isa *isa, const og_node *node, i
                     .length = (int)(numbers->count / FIELDS),
                     .code = code,
                     .chains = isa->chains};
+  const char *previous = NULL;
   for (int i = 0; i < self->length; i++) {
     const int64_t *fields = numbers->integers + i * FIELDS;
     const size_t length = strcspn(name, " ");
@@ -56,6 +57,11 @@ og_status program_load(program *self, const cpu_isa *isa, const og_node *node, i
                             .reduces = entry->reduces,
                             .cost = entry->cost,
                             .link = find_link(isa, name, length)};
+    if (previous && entry->reduces && fields[2] == code[i - 1].registers[0]) {
+      const tile_entry *both = find_function(isa, previous, (size_t)(name - previous) + length);
+      code[i - 1].with_next = both && !code[i - 1].one_column ? both->run : NULL;
+    }
+    previous = name;
     name += length + (name[length] == ' ');
     for (int k = 0; k <= MAX_ARITY; k++) {
       if (fields[k + 1] < 0 || fields[k + 1] >= MAX_REGISTERS)
@@ -125,6 +131,20 @@ static bool run_as_chain(const program *self, const instruction *first, int64_t 
   return self->chains->run(own, rows, columns, views);
 }
 
+static bool run_with_next(const instruction *step, int64_t rows, int64_t columns, tile_view *views,
+                          char *scratch) {
+  if (!step->with_next || columns < SHORTEST_PAIRED_ROW) return false;
+  const uint8_t *own = step->registers;
+  if (views[own[1]].column != 4 || views[own[2]].column & ~4) return false;
+  place_result(step, columns, views, scratch);
+  if (views[own[0]].column != 4) return false;
+  place_result(step + 1, columns, views, scratch);
+  step->with_next(rows, columns,
+                  (const tile_view *[]){&views[step[1].registers[0]], &views[own[0]],
+                                        &views[own[1]], &views[own[2]]});
+  return true;
+}
+
 static void run_alone(const instruction *step, int64_t rows, int64_t columns, tile_view *views,
                       char *scratch) {
   place_result(step, columns, views, scratch);
@@ -139,6 +159,7 @@ void program_run(const program *self, int64_t rows, int64_t columns, tile_view *
                  char *scratch) {
   const instruction *const end = self->code + self->length;
   for (const instruction *step = self->code; step < end;)
-    if (run_as_chain(self, step, rows, columns, views, scratch)) step += step->chain_length;
+    if (run_with_next(step, rows, columns, views, scratch)) step += 2;
+    else if (run_as_chain(self, step, rows, columns, views, scratch)) step += step->chain_length;
     else run_alone(step++, rows, columns, views, scratch);
 }

@@ -21,10 +21,11 @@ typedef struct {
   bool one_column;
   bool reduces;
   int cost;
-  const link_entry *link; /* NULL if it cannot be part of a chain */
-  chain *chain;           /* that starts here, or NULL */
-  int chain_length;       /* in instructions */
-  bool is_kept;           /* whether its chain stores the result */
+  tile_function with_next; /* does both it and the next, a sum of its result; or NULL */
+  const link_entry *link;  /* NULL if it cannot be part of a chain */
+  chain *chain;            /* that starts here, or NULL */
+  int chain_length;        /* in instructions */
+  bool is_kept;            /* whether its chain stores the result */
 } instruction;
 
 typedef struct {

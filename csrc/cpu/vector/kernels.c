@@ -17,12 +17,12 @@ static const tile_entry functions[] = {
 
 extern const tile_entry WITH_ISA(conversions)[], WITH_ISA(reductions)[],
     WITH_ISA(curves)[], WITH_ISA(copies)[], WITH_ISA(stored)[], WITH_ISA(scans)[],
-    WITH_ISA(rotations)[];
+    WITH_ISA(rotations)[], WITH_ISA(paired_sums)[];
 sort_function WITH_ISA(sort_together);
 static const tile_entry *const tables[] = {functions, WITH_ISA(conversions),
                                            WITH_ISA(reductions), WITH_ISA(curves), WITH_ISA(copies),
                                            WITH_ISA(stored), WITH_ISA(scans),
-                                           WITH_ISA(rotations), NULL};
+                                           WITH_ISA(rotations), WITH_ISA(paired_sums), NULL};
 
 extern const struct plain_products WITH_ISA(products);
 extern const struct attention_functions WITH_ISA(attention);

@@ -3,34 +3,11 @@
 
 #include "simd.h"
 
+#include "dense_sums.h"
 #include "reducing.h"
 
-INLINE float32v load_term(const float *from, int64_t count, bool squared) {
-  float32v x = (float32v)(count == LANES ? load((const char *)from)
-                                         : load_part((const char *)from, 4 * count));
-  return squared ? x * x : x;
-}
-
-INLINE double sum_dense(const float *x, int64_t count, bool squared) {
-  float64v low = {0}, high = {0};
-  int64_t j = 0;
-  /* Four vectors are added pairwise first, which is exact when a row is constant. */
-  for (; j + 4 * LANES <= count; j += 4 * LANES) {
-    float32v terms[4];
-    UNROLLED(u, 4) terms[u] = load_term(x + j + u * LANES, LANES, squared);
-    float32v sum = (terms[0] + terms[1]) + (terms[2] + terms[3]);
-    low += widen_low(sum);
-    high += widen_high(sum);
-  }
-  for (; j < count; j += LANES) {
-    float32v term = load_term(x + j, count - j < LANES ? count - j : LANES, squared);
-    low += widen_low(term);
-    high += widen_high(term);
-  }
-  low += high;
-  double total = 0;
-  UNROLLED(lane, LANES / 4) total += low[lane] + low[lane + LANES / 4];
-  return total;
+INLINE float32v load_term(const void *row, int64_t j, int64_t count) {
+  return load_floats((const char *)row + 4 * j, count);
 }
 
 /* Stops at the first run that has one. */
@@ -50,8 +27,8 @@ INLINE boolean has_true(const boolean *x, int64_t count) {
     for (int64_t j = 0; j < columns; j++) whole = combine(whole, x[j]); \
     whole;                                                              \
   })
-#define BY_SUM(...) sum_dense(x, columns, false)
-#define BY_SQUARES(...) sum_dense(x, columns, true)
+#define BY_SUM(...) sum_terms(load_term, x, columns, false)
+#define BY_SQUARES(...) sum_terms(load_term, x, columns, true)
 #define BY_ANY(...) has_true(x, columns)
 #define BY_ALL(...) !memchr(x, 0, (size_t)columns)
 
