@@ -130,7 +130,8 @@ INLINE void expm1_float32(float32v *y, const float32v *x, int n) {
   float32v bounded[UNROLL];
   UNROLLED(u, n) bounded[u] = min_or_second(splat(89.0f), max_or_second(splat(-20.0f), x[u]));
   half_expm1(y, bounded, n);
-  UNROLLED(u, n) y[u] = with_sign_of(y[u] + y[u], x[u]); /* for -0 */
+  /* Halving would round a denormal. */
+  UNROLLED(u, n) y[u] = SELECT(magnitude(x[u]) < 0x1p-30f, x[u], y[u] + y[u]);
 }
 
 /* log(s) for s = 1 + x, corrected by what that sum rounded away. */
