@@ -75,6 +75,7 @@ og_status setup_attention(const og_device *device, const og_node *node, og_kerne
   kernel->task_floats =
       larger(most_rows, kernel->task_rows * kernel->most_parts) * running_floats(problem);
   kernel->thread_floats = kernel->task_floats + scratch_floats(problem, most_rows);
+  kernel->thread_floats += scratch_gap(kernel->threads, kernel->thread_floats) / sizeof(float);
   const int64_t shared_tasks = kernel->shares_parts ? tasks : 0;
   kernel->base.workspace_bytes =
       sizeof(float) *

@@ -37,4 +37,10 @@ static inline int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static inline int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
 
+/* What to leave after each thread's scratch. A processor's prefetcher would otherwise run on into
+ * the next thread's, and take its lines. */
+static inline int64_t scratch_gap(int threads, int64_t scratch) {
+  return threads > 1 && scratch ? 4096 : 0;
+}
+
 #endif

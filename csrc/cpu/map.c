@@ -15,7 +15,6 @@ enum {
   STRIDED_REDUCTION_ROWS = 1024,
   TINY_PLANE_ELEMENTS = 128,
   FEWEST_WHOLE_ROWS = 3,
-  SCRATCH_GAP = 4096,
   TASKS_PER_THREAD = 16,
   SMALLEST_TASK_CYCLES = 8000,
 };
@@ -196,8 +195,7 @@ og_status setup_map(const og_device *device, const og_node *node, og_kernel **ke
   map->tasks = smaller((int64_t)(cycles / SMALLEST_TASK_CYCLES), map->threads * TASKS_PER_THREAD);
   map->tasks = map->threads < 2 ? 1 : smaller(round_up(map->tasks, map->threads), map->tiles);
   map->scratch_bytes = program_reserve(&map->program, map->tile_rows, map->tile_columns);
-  /* A processor's prefetcher would otherwise run on into the next thread's scratch, and take it. */
-  if (map->threads > 1 && map->scratch_bytes) map->scratch_bytes += SCRATCH_GAP;
+  map->scratch_bytes += scratch_gap(map->threads, map->scratch_bytes);
   map->base.workspace_bytes = (uint64_t)(map->threads * map->scratch_bytes);
   if (map->tiles == 1 && !map->writes_uncached) map->base.launch = launch_one_tile;
   return OG_OK;

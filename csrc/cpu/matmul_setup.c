@@ -220,6 +220,7 @@ static void reserve_scratch(matmul_kernel *self) {
   const int64_t kept_rows = self->keeps_sums ? self->block_rows : rows;
   const int64_t c_bytes = self->writes_in_place ? 0 : kept_rows * scratch_row_bytes(self, columns);
   self->scratch_bytes = self->c_scratch + round_up(c_bytes, CACHE_LINE);
+  self->scratch_bytes += scratch_gap(self->threads, self->scratch_bytes);
   const int64_t staged = nest_planes(&self->loops) * nest_rows(&self->loops) * self->staged_row;
   self->base.workspace_bytes = (uint64_t)(self->threads * self->scratch_bytes + staged);
 }
