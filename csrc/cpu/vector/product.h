@@ -5,6 +5,7 @@
 enum {
   ACCUMULATORS = STRIP_ROWS * PANEL_VECTORS,
   MOST_VECTORS = 8,
+  SHORTEST_WHOLE = 4, /* rows of a tile that has a loop for whole panels */
 };
 
 /* The share of a block that `count` register tiles, side by side, compute. */
@@ -157,36 +158,38 @@ INLINE void multiply_tiles(const term_format *format, int rows, int vectors,
   }
 }
 
-/* Whole tiles of the widest kind do nearly all the work, so they have a loop of fewer instructions,
- * which matters most on a core that runs another thread too. Their panels are dense, and they
- * prefetch at most a panel's row in as many terms. */
-INLINE void multiply_whole_tiles(const term_format *format, const product_block *block,
-                                 register_tiles *tiles) {
+/* Tiles of a whole, dense panel do nearly all the work, so they have a loop of fewer instructions,
+ * which matters most on a core that runs another thread too. In PREFETCH_SPACING terms they can
+ * prefetch as much as `fetched` rows of the panel. */
+INLINE void multiply_whole_tiles(const term_format *format, int rows, int fetched,
+                                 const product_block *block, register_tiles *tiles) {
+  const int prefetches = fetched * WHOLE_TILE_PREFETCHES;
   const int64_t a_row = block->a_row, b_step = PANEL_VECTORS * format->b_vector;
   for (int64_t tile = 0; tile < tiles->count; tile++) {
     sum_vector sums[STRIP_ROWS][MOST_VECTORS];
-    UNROLLED(i, STRIP_ROWS)
+    UNROLLED(i, rows)
       UNROLLED(v, PANEL_VECTORS) sums[i][v] = (sum_vector){0};
     const char *a = tiles->a, *b = tiles->b + tile * block->b_panel;
     const char *const end = b + (tiles->depth & -PREFETCH_SPACING) * b_step;
     prefetch_run ahead = {tiles->prefetch + tile * block->b_panel, tiles->prefetch_step};
     if (tiles->upcoming != block->upcoming_end) ahead = *tiles->upcoming++;
-    ahead.step *= PREFETCH_SPACING / WHOLE_TILE_PREFETCHES;
+    ahead.step = (ahead.step * PREFETCH_SPACING + prefetches - 1) / prefetches;
     for (; b != end; b += PREFETCH_SPACING * b_step) {
       UNROLLED(k, PREFETCH_SPACING) {
-        add_outer_product(format, 0, STRIP_ROWS, PANEL_VECTORS, a + k * format->size, a_row,
+        add_outer_product(format, 0, rows, PANEL_VECTORS, a + k * format->size, a_row,
                           b + k * b_step, 0, sums);
-        if (k < WHOLE_TILE_PREFETCHES)
+        UNROLLED(line,
+                 ((k + 1) * prefetches) / PREFETCH_SPACING - k * prefetches / PREFETCH_SPACING)
           __builtin_prefetch(ahead.data, 0, 2), ahead.data += ahead.step;
       }
       a += PREFETCH_SPACING * format->size;
     }
     _Pragma("GCC unroll 1") for (int64_t k = tiles->depth % PREFETCH_SPACING; k > 0; k--) {
-      add_outer_product(format, 0, STRIP_ROWS, PANEL_VECTORS, a, a_row, b, 0, sums);
+      add_outer_product(format, 0, rows, PANEL_VECTORS, a, a_row, b, 0, sums);
       a += format->size, b += b_step;
     }
     __builtin_prefetch(ahead.data, 0, 2);
-    store_sums(format->add, STRIP_ROWS, PANEL_VECTORS, VECTOR_BYTES, sums,
+    store_sums(format->add, rows, PANEL_VECTORS, VECTOR_BYTES, sums,
                tiles->addend ? tiles->addend + tile * PANEL_BYTES : NULL, tiles->addend_row,
                tiles->c + tile * PANEL_BYTES, block->c_row);
   }
@@ -211,16 +214,18 @@ INLINE void multiply_in_runs(const term_format *format, tile_product multiply,
 }
 
 /* `products[rows - 1][n]` has tiles of 2^n vectors of columns. Fewer rows leave registers for more
- * columns, which keeps enough independent sums in flight. */
+ * columns, which keeps enough independent sums in flight. `whole_products` may be NULL. It has
+ * tiles of SHORTEST_WHOLE rows and more, and last a whole strip that prefetches half as much. */
 INLINE void multiply_block(const term_format *format, const product_block *block,
-                           const tile_product (*products)[4], tile_product whole_product) {
+                           const tile_product (*products)[4], const tile_product *whole_products) {
   const int64_t strips = (block->rows + STRIP_ROWS - 1) / STRIP_ROWS;
   const int64_t bytes = block->columns * format->size;
   register_tiles tiles = {.upcoming = block->upcoming};
   if (block->b_next) tiles.prefetch_step = (block->b_row + strips - 1) / strips;
   if (block->b_row != PANEL_VECTORS * format->b_vector ||
-      tiles.prefetch_step * PREFETCH_SPACING > PANEL_BYTES)
-    whole_product = NULL;
+      tiles.prefetch_step * PREFETCH_SPACING > 2 * PANEL_BYTES)
+    whole_products = NULL;
+  const bool is_sparse = tiles.prefetch_step * PREFETCH_SPACING <= PANEL_BYTES;
   for (int64_t strip = 0, row = 0; strip < strips; strip++) {
     const int64_t rows = next_rows(block->rows - row, STRIP_ROWS);
     int n = 3;
@@ -245,8 +250,11 @@ INLINE void multiply_block(const term_format *format, const product_block *block
       tiles.c = block->c + row * block->c_row + done;
       tiles.addend = block->addend ? block->addend + row * block->addend_row + done : NULL;
       tiles.addend_row = block->addend_row;
-      const bool is_whole = whole_product && rows == STRIP_ROWS && left >= PANEL_BYTES;
-      multiply_in_runs(format, is_whole ? whole_product : products[rows - 1][n], block, &tiles);
+      tile_product multiply = products[rows - 1][n];
+      if (whole_products && rows >= SHORTEST_WHOLE && left >= PANEL_BYTES &&
+          1 << n == PANEL_VECTORS)
+        multiply = whole_products[rows - SHORTEST_WHOLE + (rows == STRIP_ROWS && is_sparse)];
+      multiply_in_runs(format, multiply, block, &tiles);
     }
     row += rows;
   }
@@ -266,15 +274,20 @@ INLINE void multiply_block(const term_format *format, const product_block *block
 #define TILE_ENTRIES(T, rows) {EACH_WIDTH(TILE_ENTRY, T, rows)},
 #define EACH_HEIGHT(X, T) X(T, 1) X(T, 2) X(T, 3) X(T, 4) X(T, 5) X(T, 6)
 
+#define HAS_WHOLE(T) (T##_terms.multiply_add == add_float32_product && T##_terms.group == 1)
+#define EACH_WHOLE(X, T) X(T, 4, 2) X(T, 5, 2) X(T, 6, 2) X(T, 6, 1)
+#define WHOLE_ENTRY(T, rows, fetched) T##_whole_##rows##_##fetched,
+#define DEFINE_WHOLE(T, rows, fetched)                                                          \
+  static void T##_whole_##rows##_##fetched(const product_block *block, register_tiles *tiles) { \
+    if (HAS_WHOLE(T)) multiply_whole_tiles(&T##_terms, rows, fetched, block, tiles);            \
+  }
+
 /* Defines product_T from T_terms. */
-#define DEFINE_PRODUCT(T)                                                                          \
-  EACH_HEIGHT(DEFINE_TILES, T)                                                                     \
-  static void T##_whole(const product_block *block, register_tiles *tiles) {                       \
-    multiply_whole_tiles(&T##_terms, block, tiles);                                                \
-  }                                                                                                \
-  static void product_##T(const product_block *block) {                                            \
-    static const tile_product tiles[STRIP_ROWS][4] = {EACH_HEIGHT(TILE_ENTRIES, T)};               \
-    multiply_block(                                                                                \
-        &T##_terms, block, tiles,                                                                  \
-        T##_terms.multiply_add == add_float32_product && T##_terms.group == 1 ? T##_whole : NULL); \
+#define DEFINE_PRODUCT(T)                                                            \
+  EACH_HEIGHT(DEFINE_TILES, T)                                                       \
+  EACH_WHOLE(DEFINE_WHOLE, T)                                                        \
+  static void product_##T(const product_block *block) {                              \
+    static const tile_product tiles[STRIP_ROWS][4] = {EACH_HEIGHT(TILE_ENTRIES, T)}; \
+    static const tile_product whole[] = {EACH_WHOLE(WHOLE_ENTRY, T)};                \
+    multiply_block(&T##_terms, block, tiles, HAS_WHOLE(T) ? whole : NULL);           \
   }
