@@ -80,7 +80,7 @@ def test_convolutions_of_any_geometry(seed, isa):
 @pytest.mark.parametrize("dtype", FLOATS[:2])
 @pytest.mark.parametrize("groups", [1, 2, 20])
 def test_narrow_convolutions_round_once(dtype, groups):
-    x = np.rint(4 * noise(2, 20, 5, 17)).astype(dtype)
+    x = np.rint(4 * noise(2, 20, 6, 17)).astype(dtype)
     weight = np.rint(9 * noise(20, 20 // groups, 3, 3)).astype(dtype)
     found = run(lambda x: ops.conv(x, weight, padding=1, groups=groups), x)
     assert_same(found, convolved(x, weight, groups=groups).astype(dtype))
@@ -135,6 +135,16 @@ def test_a_pool_and_a_convolution_copy_no_windows():
         *["window_product"] * 2,
         "copy",
     ]
+
+
+@pytest.mark.parametrize("dtype", FLOATS[:3])
+def test_a_pointwise_convolution_of_planes(dtype):
+    x, weight = np.rint(4 * noise(2, 9, 3, 17)).astype(dtype), np.rint(9 * noise(5, 9, 1, 1))
+    weight, bias = weight.astype(dtype), np.arange(5).astype(dtype)
+    expected = convolved(x, weight, padding=((0, 0), (0, 0))) + np.arange(5)[:, None, None]
+    for found in in_both_layouts(lambda x: ops.conv(x, weight, bias), x):
+        assert_same(found, expected.astype(dtype))
+    assert len(steps(lambda x: ops.conv(x, weight, bias), x)) == 1
 
 
 def test_channels_that_come_second_stay_there():

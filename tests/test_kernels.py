@@ -209,3 +209,13 @@ def test_a_product_with_one_column(dtype, isa):
         expected = (a.astype(np.int64) @ b[:, :1].astype(np.int64) + 2).astype(dtype)
         assert_same(run(lambda x, w=b[:, :1]: x @ w + 2, a, isa=isa, threads=2), expected)
         assert_same(run(lambda x, w: x.T @ w[:, :1] + 2, a.T.copy(), b, isa=isa), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
+def test_a_few_rows_times_a_large_fed_matrix_have_the_bits_of_many(dtype, isa):
+    a, b = (100 * noise(14, 531)).astype(dtype), (100 * noise(531, 2096)).astype(dtype)
+    many = run(lambda x, w: x @ w + b[0], a, b, isa=isa)
+    assert_close(many / 1e5, (a.astype(np.float64) @ b + b[0]) / 1e5)
+    for rows, threads in (1, 1), (3, 2):
+        found = run(lambda x, w: x @ w + b[0], a[:rows], b, isa=isa, threads=threads)
+        assert_same(found, many[:rows])

@@ -71,12 +71,14 @@ class WithBalance:
 def expand_convolution(
     operation: ops.Conv, x: ops.Value, weight: ops.Value, bias: ops.Value | None = None
 ) -> ops.Value | None:
-    """None where the windows are the pixels themselves, or where there is no kernel."""
+    """None where the decomposition's plain product is as good, or where there is no kernel."""
     slides, groups = operation.slides(x.shape, weight.shape), operation.groups
     is_fixed = all(isinstance(size, int) and size > 0 for size in weight.shape)
     is_plain = groups == 1 and set(slides) == {Slide(1)}
-    if is_plain or not is_fixed or len(slides) > 2 or x.dtype.name not in _FLOATS:
+    if not is_fixed or len(slides) > 2 or x.dtype.name not in _FLOATS:
         return None
+    if is_plain:
+        return _mix_planes(x, weight, bias)
     image, right = channels_last(x), channels_last(weight).reshape(weight.shape[0], -1).T
     if is_depthwise := weight.shape[:2] == (groups, 1):
         right = right.astype("float32")
@@ -96,6 +98,19 @@ def expand_convolution(
     return channels_first(sums.astype(x.dtype))
 
 
+def _mix_planes(x: ops.Value, weight: ops.Value, bias: ops.Value | None) -> ops.Value | None:
+    """The weight times the planes, unless that leaves a larger image for others to transpose."""
+    outputs, inputs = weight.desc.static_shape[:2]
+    if outputs > inputs or not _stays_planar(x):
+        return None
+    planes = x.reshape(x.shape[0], inputs, x.shape[2] * x.shape[3])
+    sums = ops.Matmul(wide_result=True)(weight.reshape(outputs, inputs), planes)
+    if bias is not None:
+        sums = sums + bias.astype(sums.dtype)[:, None]
+    y: ops.Value = sums.astype(x.dtype).reshape(x.shape[0], outputs, *x.shape[2:])
+    return y
+
+
 def expand_pool(operation: ops.Pool, x: ops.Value) -> ops.Value | None:
     slides = operation.slides(x.shape)
     sizes = [slide.size for slide in slides]
@@ -112,18 +127,19 @@ def expand_pool(operation: ops.Pool, x: ops.Value) -> ops.Value | None:
 
 
 def _stays_planar(x: ops.Value) -> bool:
-    """Whether x has lines that fill vectors, and comes from nothing that puts its channels last."""
+    """Whether x has lines that fill vectors, and plainly comes from feeds, with no transpose."""
     if x.ndim != 4 or (isinstance(x.shape[3], int) and x.shape[3] < _NARROWEST_PLANE):
         return False
-    sources = {x.name}
-    for node in reversed(x.builder.nodes[-_MOST_NODES_SEARCHED:]):
+    builder, sources = x.builder, {x.name}
+    for node in reversed(builder.nodes[-_MOST_NODES_SEARCHED:]):
         if sources.isdisjoint(node.outputs):
             continue
         if isinstance(node.operation, ops.Transpose):
             return False
+        sources.difference_update(node.outputs)
         is_convolution = isinstance(node.operation, ops.WindowProduct)
         sources.update(node.inputs[:1] if is_convolution else node.inputs)
-    return True
+    return all(name in builder.constants or name in builder.inputs for name in sources)
 
 
 def takes_layout(product: ops.WindowProduct, position: int, layout: og.Layout) -> bool:
@@ -179,8 +195,6 @@ def _numbers(slides: Sequence[Slide]) -> list[Any]:
 
 def _suits_winograd(product: ops.WindowProduct, weight: og.TensorDesc) -> bool:
     depth, columns = weight.static_shape
-    return (
-        [(s.size, s.stride, s.dilation) for s in product.slides] == [(3, 1, 1)] * 2
-        and weight.dtype.name == "float32"
-        and min(depth // 9, columns) >= _FEWEST_WINOGRAD_CHANNELS
-    )
+    return [(s.size, s.stride, s.dilation) for s in product.slides] == [(3, 1, 1)] * 2 and min(
+        depth // 9, columns
+    ) >= _FEWEST_WINOGRAD_CHANNELS

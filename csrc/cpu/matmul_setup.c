@@ -240,14 +240,32 @@ static const product_method *narrow_method(const matmul_kernel *self, const og_n
   return has_pairs ? narrow->bfloat16_pairs : narrow->bfloat16;
 }
 
+static plain_product plain_product_for(const cpu_isa *isa, og_dtype sum) {
+  return sum == OG_FLOAT32         ? isa->products->float32
+         : sum == OG_FLOAT64       ? isa->products->float64
+         : og_dtype_size(sum) == 4 ? isa->products->int32
+                                   : isa->products->int64;
+}
+
 static product_method plain_method(const cpu_isa *isa, og_dtype sum, bool is_dotted) {
-  const int64_t size = og_dtype_size(sum), run = is_dotted ? 4 * SUM_RUN : SUM_RUN;
-  const plain_product product = sum == OG_FLOAT32   ? isa->products->float32
-                                : sum == OG_FLOAT64 ? isa->products->float64
-                                : size == 4         ? isa->products->int32
-                                                    : isa->products->int64;
-  return (product_method){is_dotted ? product.one_column : product.multiply, 1, run, run * size,
-                          NULL};
+  const int64_t run = is_dotted ? 4 * SUM_RUN : SUM_RUN;
+  const plain_product product = plain_product_for(isa, sum);
+  return (product_method){is_dotted ? product.one_column : product.multiply, 1, run,
+                          run * og_dtype_size(sum), NULL};
+}
+
+/* Register tiles would walk down narrow columns of a large b, which defeats caches and prefetchers.
+ */
+static void read_along_rows_if_few(matmul_kernel *self, product_function along_rows) {
+  const int64_t row_bytes = nest_columns(&self->loops) * self->size;
+  if (nest_rows(&self->loops) > MOST_ROWS_ALONG || row_bytes <= BLOCK_COLUMN_BYTES ||
+      row_bytes * self->depth <= TALL_B_BYTES)
+    return;
+  const int64_t abreast = divide_up(self->threads, nest_planes(&self->loops));
+  self->method.multiply = along_rows;
+  set_blocks(self, 1, round_up(divide_up(row_bytes, LONGEST_ROW_READ), abreast));
+  self->block_depth = self->most_depth = SUM_RUN;
+  self->band_rows = self->block_rows;
 }
 
 /* `is_native` says whether the method takes a in its dtype. */
@@ -313,6 +331,8 @@ og_status setup_product(const og_device *device, const og_node *node,
   const bool is_near = self->block_rows <= MOST_ROWS_UNPACKED || llabs(self->b_depth_stride) <= 256;
   if (narrow || (b->dtype == sum && (self->is_packed || (is_dense && is_near))))
     self->load_b = NULL;
+  if (!self->load_b && !narrow && !self->is_packed)
+    read_along_rows_if_few(self, plain_product_for(isa, sum).along_rows);
   self->writes_in_place =
       og_integer(node->attributes, "plain", 0) &&
       (columns == 1 || self->loops.strides[self->loops.rank - 1][operands - 1] == self->size);

@@ -31,10 +31,12 @@ typedef struct {
 typedef void (*product_function)(const product_block *block);
 
 enum {
-  STRIP_ROWS = 6,       /* rows that a product keeps in registers at a time */
-  SUM_RUN = 256,        /* terms summed in one chain; longer chains lose accuracy */
-  PREFETCH_SPACING = 4, /* terms to a prefetch, where that is enough for a run */
-  SCALED_TERMS = 64,    /* of a quantised product, that share a scale */
+  STRIP_ROWS = 6,          /* rows that a product keeps in registers at a time */
+  SUM_RUN = 256,           /* terms summed in one chain; longer chains lose accuracy */
+  PREFETCH_SPACING = 4,    /* terms to a prefetch, where that is enough for a run */
+  LONGEST_ROW_READ = 4096, /* bytes, by `along_rows` */
+  MOST_ROWS_ALONG = 3,     /* of a, likewise */
+  SCALED_TERMS = 64,       /* of a quantised product, that share a scale */
 };
 
 /* In PREFETCH_SPACING terms, where vector/simd.h is included. */
@@ -45,9 +47,11 @@ static inline int64_t next_rows(int64_t left, int64_t most) {
   return left <= most ? left : left < most + STRIP_ROWS ? (left + 1) / 2 : most;
 }
 
-/* For operands in the type of their sums. `one_column` takes a dense column of b, unpadded. */
+/* For operands in the type of their sums. */
 typedef struct {
-  product_function multiply, one_column;
+  product_function multiply;
+  product_function one_column; /* takes a dense column of b, unpadded */
+  product_function along_rows; /* reads dense rows of b, of whole vectors, for one run of terms */
 } plain_product;
 
 struct plain_products {

@@ -27,15 +27,16 @@ typedef struct {
   const cpu_isa *isa;
   window_geometry windows;
   pixel_epilogue epilogue;
+  tile_function widen; /* the weight, unless it is float32 */
   bool has_bias;
   int threads;
-  int64_t channels, columns, matrix_floats; /* of one group */
-  int64_t balanced_word, panel_columns;
+  int64_t channels, columns, matrix_terms; /* of one group */
+  int64_t weight_size, balanced_word, panel_columns;
   int64_t tiles, tiles_down, tiles_across;
   int64_t tile_blocks, column_blocks, step_columns;
   int64_t image_row, image_point, weight_point, sums_point; /* strides in floats */
   /* Offsets in a thread's workspace, in floats. */
-  int64_t zeros, image_points, weight_points, sums_points, pixels, spare, scratch_floats;
+  int64_t zeros, image_points, weight_points, sums_points, pixels, widened, spare, scratch_floats;
   instruction code[];
 } winograd_kernel;
 
@@ -63,7 +64,7 @@ static int64_t tap_floats(const winograd_kernel *self) {
 
 /* Sums the products of all points. The last nine each prefetch a ninth of `next`. */
 static void multiply_points(const winograd_kernel *self, const winograd_step *step,
-                            const float *next) {
+                            const char *next) {
   const int64_t panels = divide_up(step->columns, self->panel_columns), tap = tap_floats(self);
   float *weights = step->scratch + self->weight_points;
   for (int point = 0; point < POINTS; point++) {
@@ -81,7 +82,7 @@ static void multiply_points(const winograd_kernel *self, const winograd_step *st
         .b = (const char *)(weights + point % POINTS_SIDE * self->weight_point),
         .b_row = self->panel_columns * sizeof(float),
         .b_panel = tap * sizeof(float),
-        .b_next = next && ninth >= 0 ? (const char *)(next + ninth * panels * tap) : NULL,
+        .b_next = next && ninth >= 0 ? next + ninth * panels * tap * self->weight_size : NULL,
         .c = (char *)(step->scratch + self->sums_points + point * self->sums_point),
         .c_row = self->step_columns * sizeof(float),
     });
@@ -142,6 +143,15 @@ static void finish_tiles(const winograd_job *job, const winograd_step *step) {
   }
 }
 
+static const float *as_float32(const winograd_kernel *self, const char *weights, int64_t count,
+                               float *scratch) {
+  if (!self->widen) return (const float *)weights;
+  const tile_view to = {(char *)(scratch + self->widened), 0, sizeof(float)};
+  const tile_view from = {(char *)weights, 0, self->weight_size};
+  self->widen(1, count, (const tile_view *[]){&to, &from});
+  return scratch + self->widened;
+}
+
 static void run_winograd_task(const void *argument, int64_t task, int thread) {
   const winograd_job *job = argument;
   const winograd_kernel *self = job->kernel;
@@ -165,12 +175,15 @@ static void run_winograd_task(const void *argument, int64_t task, int thread) {
   for (step.column = panels * across / self->column_blocks * width; step.column < end;
        step.column += step.columns) {
     step.columns = smaller(self->step_columns, end - step.column);
-    step.weights =
-        (const float *)job->pointers[B] + step.group * self->matrix_floats + step.column * depth;
+    const char *weights =
+        (const char *)job->pointers[B] +
+        (step.group * self->matrix_terms + step.column * depth) * self->weight_size;
+    step.weights = as_float32(self, weights, round_up(step.columns, width) * depth, step.scratch);
     if (self->has_bias)
       step.bias = (const float *)job->pointers[B + 1] + step.group * self->columns + step.column;
     const bool is_last = step.column + step.columns == end;
-    multiply_points(self, &step, is_last ? NULL : step.weights + step.columns * depth);
+    multiply_points(self, &step,
+                    is_last ? NULL : weights + step.columns * depth * self->weight_size);
     finish_tiles(job, &step);
   }
 }
@@ -179,7 +192,8 @@ static og_status launch_winograd(const og_kernel *kernel, void *binding, og_stre
                                  int32_t step) {
   const winograd_kernel *self = (const winograd_kernel *)kernel;
   const winograd_job job = {self, binding};
-  if (!((const float *)job.pointers[B])[self->balanced_word])
+  const char *word = (const char *)job.pointers[B] + self->balanced_word * self->weight_size;
+  if (memcmp(word, &(float){0}, (size_t)self->weight_size) == 0)
     return launch_matmul(self->direct, binding, stream, step);
   run_tasks(run_winograd_task, &job, count_tasks(self), self->threads);
   return OG_OK;
@@ -216,7 +230,8 @@ static void reserve_scratch(winograd_kernel *self) {
   self->weight_points = self->image_points + POINTS * self->image_point;
   self->sums_points = self->weight_points + POINTS_SIDE * self->weight_point;
   self->pixels = self->sums_points + POINTS * self->sums_point;
-  self->spare = self->pixels + TILE_SIDE * TILE_SIDE * tiles * columns;
+  self->widened = self->pixels + TILE_SIDE * TILE_SIDE * tiles * columns;
+  self->spare = self->widened + (self->widen ? TILE_TAPS * channels * columns : 0);
   self->scratch_floats = round_up(self->spare + columns + TILE_TAPS * channels, LINE);
   const int64_t bytes = self->threads * self->scratch_floats * (int64_t)sizeof(float);
   self->base.workspace_bytes = (uint64_t)larger(bytes, (int64_t)self->direct->workspace_bytes);
@@ -249,9 +264,11 @@ og_status setup_winograd(const og_device *device, const og_node *node, og_kernel
   if (status != OG_OK) return status;
   self->windows = describe_windows(node);
   self->balanced_word = og_integer(node->attributes, "balanced_word", 0);
+  self->weight_size = og_dtype_size(node->descs[B].dtype);
+  if (node->descs[B].dtype != OG_FLOAT32) self->widen = named_function(self->isa, node, "load_b");
   self->channels = self->windows.channels / self->windows.groups;
   self->columns = node->descs[B].shape[1] / self->windows.groups;
-  self->matrix_floats = self->balanced_word / self->windows.groups;
+  self->matrix_terms = self->balanced_word / self->windows.groups;
   self->panel_columns = ((const matmul_kernel *)self->direct)->panel_columns;
   self->tiles_down = count_tiles(self->windows.down);
   self->tiles_across = count_tiles(self->windows.across);
