@@ -94,19 +94,6 @@ INLINE bits widen_bytes(const char *from, int part) {
 DEFINE_METHOD(int16_pairs, 4, 2, 4 * SUM_RUN, VECTOR_BYTES, widen_bytes, add_int16_pairs, true,
               quantize_to_int16)
 
-/* Twice LANES int8 values at a time, as int16. */
-INLINE bits load_int8_pairs(const char *from) {
-#if VECTOR_BYTES == 64
-  return (bits)_mm512_cvtepi8_epi16(_mm256_loadu_si256((const __m256i *)from));
-#elif VECTOR_BYTES == 32
-  return (bits)_mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)from));
-#else
-  int8 bytes __attribute__((vector_size(VECTOR_BYTES / 2)));
-  memcpy(&bytes, from, sizeof bytes);
-  return (bits) __builtin_convertvector(bytes, uint16v);
-#endif
-}
-
 INLINE bits widen_byte_pairs(const char *from, int part) {
   return (void)part, load_int8_pairs(from);
 }

@@ -294,6 +294,19 @@ INLINE bits zip_in_pieces(bits a, bits b, int size, bool upper) {
 #endif
 }
 
+/* Twice LANES int8 values at a time, as int16. */
+INLINE bits load_int8_pairs(const char *from) {
+#if VECTOR_BYTES == 64
+  return (bits)_mm512_cvtepi8_epi16(_mm256_loadu_si256((const __m256i *)from));
+#elif VECTOR_BYTES == 32
+  return (bits)_mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)from));
+#else
+  int8 bytes __attribute__((vector_size(VECTOR_BYTES / 2)));
+  memcpy(&bytes, from, sizeof bytes);
+  return (bits) __builtin_convertvector(bytes, uint16v);
+#endif
+}
+
 /* After a loop, keeps GCC from carrying a sum through it twice, as floats and as integers. */
 #if defined(X86)
 #define SETTLE(sum) __asm__ volatile("" : "+v"(sum))
