@@ -86,6 +86,7 @@ class BuildNative(build_ext):
         for header in ("csrc/include/opgraph.h", *runtime):
             text = Path(header).read_text().replace("\\\n", "")
             ffi.cdef(re.sub(r"#ifdef __cplusplus.*?#endif|^#[^\n]*", "", text, flags=re.S | re.M))
+        ffi.cdef('extern "Python+C" int og_run_signal_handlers(void);')
         ffi.set_source(EXECUTOR.name, '#include "executor.h"')
         path = str(Path(self.build_temp, "_native.c"))
         ffi.emit_c_code(path)

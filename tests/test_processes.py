@@ -5,6 +5,8 @@ import multiprocessing
 import os
 import pickle
 import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ProcessPoolExecutor
 
@@ -168,6 +170,23 @@ def test_ctrl_c_stops_a_run_between_steps():
         signal.signal(signal.SIGUSR1, previous)
     assert not y.any()
     assert_same(program.run({"x": ones[:2]})["y"], ones[:2])
+
+
+def test_a_process_that_is_denied_executable_memory():
+    """As under systemd's MemoryDenyWriteExecute, which uses this prctl."""
+    script = """if True:
+        import ctypes
+        if ctypes.CDLL(None).prctl(65, 1, 0, 0, 0):
+            raise SystemExit(77)
+        import opgraph as og
+        model = og.Model()
+        model.output("y", model.input("x", (2,)) + 1)
+        assert model.compile().run({"x": [1, 2]})["y"].tolist() == [2, 3]
+    """
+    status = subprocess.run([sys.executable, "-c", script]).returncode
+    if status == 77:
+        pytest.skip("this kernel has no PR_SET_MDWE")
+    assert status == 0
 
 
 def test_a_tensorflow_graph():

@@ -152,9 +152,6 @@ int og_wait(og_execution *execution);
 /* Takes id(numpy.ndarray) and id(Tensor._array), once, before any og_attach. */
 void og_set_array_types(uintptr_t array, uintptr_t tensor_slot);
 
-/* Takes, once, a function that runs Python's signal handlers and says whether one raised. */
-void og_set_signal_poll(int (*poll)(void));
-
 /* Point at numpy arrays or host Tensors, given the id() of a list or tuple of each group. Gives
  * OG_MISMATCH unless all are dense arrays as specified and no written one overlaps another. The
  * slot of a resident tensor is already set, and its item is ignored. */

@@ -4,9 +4,9 @@
 #include <unistd.h>
 
 static const double POLL_SECONDS = 0.1, QUICK_SECONDS = 0.01;
-static int (*run_handlers)(void);
 
-void og_set_signal_poll(int (*poll)(void)) { run_handlers = poll; }
+/* Defined in runtime/signals.py. Says whether a handler raised. */
+int og_run_signal_handlers(void);
 
 void signals_begin_run(og_execution *execution) {
   execution->begun_at = execution->polled_at = og_seconds();
@@ -16,7 +16,7 @@ bool signal_handler_has_raised(og_execution *execution) {
   double now = og_seconds();
   if (now - execution->polled_at < POLL_SECONDS) return false;
   execution->polled_at = now;
-  return gettid() == getpid() && run_handlers(); /* no other thread has handlers to run */
+  return gettid() == getpid() && og_run_signal_handlers(); /* no other thread has any to run */
 }
 
 /* Shapes decide a run's length, so one quick run spares all later ones the clock. */

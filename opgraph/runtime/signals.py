@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NoReturn
 
-from opgraph.runtime._native import ffi, lib
+from opgraph.runtime._native import ffi
 
 _raised: list[BaseException] = []
 
@@ -14,12 +14,10 @@ def raise_interruption() -> NoReturn:
     raise _raised.pop()
 
 
-def _run_handlers() -> int:
+def og_run_signal_handlers() -> int:
     """Entering any Python function runs them."""
     return 0
 
 
-_poll = ffi.callback(
-    "int(void)", _run_handlers, error=1, onerror=lambda _, error, __: _raised.append(error)
-)
-lib.og_set_signal_poll(_poll)
+# Unlike a callback, this needs no executable memory, which a hardened service is denied.
+ffi.def_extern(error=1, onerror=lambda _, error, __: _raised.append(error))(og_run_signal_handlers)
