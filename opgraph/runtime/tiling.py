@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from opgraph.runtime.lowering import KernelChoice, Launch
     from opgraph.runtime.plan import Plan
 
+_THREAD_GAP_BYTES = 4096  # or a prefetcher would take the lines that the next thread is writing
 _LAUNCHES_PER_BATCH = 16384  # on each thread; Ctrl-C waits for a batch
 
 
@@ -138,4 +139,4 @@ class Tiling:
                 for size, first, last in lifetimes.values()
             ]
         )
-        return dict(zip(lifetimes, arena.offsets, strict=True)), arena.size
+        return dict(zip(lifetimes, arena.offsets, strict=True)), arena.size + _THREAD_GAP_BYTES
