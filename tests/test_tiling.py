@@ -139,3 +139,11 @@ def test_branches_are_shared_among_threads(batch, threads):
     ids[0, 39], ids[0, 2] = 77, 66
     with pytest.raises(og.OpGraphError, match="66"):
         program.run(feeds)
+
+
+def test_steps_are_bound_again_when_a_larger_plan_moves_the_arena():
+    program, feeds = ranker_program(threads=1), ranker_feeds(3)
+    for batch in (3, 40_000, 3):
+        program.run(ranker_feeds(batch))
+        program.memory.trim()
+    assert_close(program.run(feeds)["y"], ranker(np, feeds["ids"], feeds["x"])[0], 2e-4)
