@@ -23,6 +23,12 @@
 
 enum { BLOCK_COLUMN_BYTES = 256, SCALE_BYTES = 2 };
 
+enum {
+  /* Up to this many rows, copying b into panels costs more than it saves. */
+  MOST_ROWS_UNPACKED = 2 * STRIP_ROWS,
+  BAND_ELEMENTS = 1536, /* sums that are still in L1 for the epilogue */
+};
+
 enum { A, B, SCALES };
 
 typedef struct {
@@ -83,6 +89,11 @@ static inline span columns_of_task(const matmul_kernel *self, int64_t task) {
   return block_span(nest_columns(&self->loops), self->panel_columns, self->column_blocks,
                     task % self->column_blocks);
 }
+
+void choose_blocks(matmul_kernel *self, const og_device *device);
+
+/* For a b that is read where it lies. It may choose the blocks again. */
+void read_along_rows_if_few(matmul_kernel *self, product_function along_rows);
 
 /* With `windows`, a is an image, whose desc gives only the shape of its matrix of windows. */
 og_status setup_product(const og_device *device, const og_node *node,
