@@ -14,6 +14,8 @@ demo: $(VENV)/built
 	$(VENV)/bin/python examples/custom_op.py
 
 test: $(VENV)/built $(TEST_TOOLS)
+	@# Many tests start Python, which under PYTHONDONTWRITEBYTECODE would compile opgraph each time.
+	$(VENV)/bin/python -m compileall -q -x backend.template opgraph backends
 	$(VENV)/bin/python -m pytest -n auto $(ARGS)
 
 # Against the real SDK where there is a device, and otherwise against the stand-in.
