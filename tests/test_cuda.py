@@ -41,7 +41,7 @@ def test_it_builds_loads_and_says_what_is_missing(tmp_path):
     assert [name for name, (_, spills, _) in kernels.items() if spills] == []
     # Only the sine of a huge angle uses the stack. 64 registers let 1,024 threads be resident.
     assert all("map_kernel" in name for name, (stack, _, _) in kernels.items() if stack)
-    (narrow,) = (numbers for name, numbers in kernels.items() if "map_kernelIj" in name)
+    (narrow,) = (numbers for name, numbers in kernels.items() if "map_kernelIjLb0" in name)
     assert narrow[0] <= 32
     assert narrow[2] <= 64
 

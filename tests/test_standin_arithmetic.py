@@ -47,6 +47,7 @@ IMAGE, FILTERS = floats(2, 4, 7, 6), floats(6, 2, 2, 2)
 NORMAL = (X - X.mean(1, keepdims=True)) / np.sqrt(X.var(1, keepdims=True) + 0.5)
 SOFTMAX = np.exp(CUBE) / np.exp(CUBE).sum(1, keepdims=True)
 HEAD = random.integers(-9, 9, (1, 1, 3, 16)).astype("f2")
+ANGLES = np.arange(4, dtype="f4").repeat(2).reshape(2, 1, 1, 4)
 TIES = np.array([[2, 1, 2, 1]])
 
 UNARY = {
@@ -143,6 +144,11 @@ CASES = [
             FILTERS.reshape(2, 3, 2, 2, 2),
         ).reshape(2, 6, 4, 3)
         + X.ravel()[:6, None, None],
+    ),
+    (
+        "RotaryPositionEmbedding",
+        [CUBE[:, None], np.cos(ANGLES), np.sin(ANGLES), 1, OUT],
+        (CUBE[:, None].view("c8") * np.exp(1j * ANGLES[..., ::2])).astype("c8").view("f4"),
     ),
     (
         "PromptFlashAttentionV3",

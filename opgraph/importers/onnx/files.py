@@ -35,7 +35,8 @@ class OnnxFile:
     """A model whose tensors are read on demand. `proto` holds no external data."""
 
     def __init__(self, source: str | os.PathLike[str] | onnx.ModelProto) -> None:
-        self._mappings: dict[str, memoryview | bytes] = {}
+        self._mappings: dict[Path, memoryview | bytes] = {}
+        self._located: dict[str, Path] = {}  # so that an unpickled file needs no folder
         self._path: Path | None = None
         if isinstance(source, onnx.ModelProto):
             self.label = "in-memory model"
@@ -59,7 +60,7 @@ class OnnxFile:
                 raise ValueError("it has no opset_import, so it is truncated or predates ONNX 1.0")
 
     def __getstate__(self) -> dict[str, Any]:
-        mappings = {location: bytes(data) for location, data in self._mappings.items()}
+        mappings = {path: bytes(data) for path, data in self._mappings.items()}
         return {**vars(self), "_mappings": mappings}
 
     def array(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> np.ndarray:
@@ -105,9 +106,10 @@ class OnnxFile:
         with blaming(f"{self.label}: tensor {tensor.name!r}: external data {location!r}"):
             offset, length = _bytes(entries, "offset", 0), _bytes(entries, "length", size)
             _check_length(tensor, size, length, "as the length")
-            if location not in self._mappings:
-                self._mappings[location] = map_file(_locate(self._path, Path(location)))
-            data = memoryview(self._mappings[location])
+            path = self._located.get(location) or _locate(self._path, Path(location))
+            if path not in self._mappings:
+                self._mappings[path] = map_file(path)
+            self._located[location], data = path, memoryview(self._mappings[path])
             if offset + length > len(data):
                 raise ValueError(
                     f"the file is too short: expected {length} bytes at offset {offset}, "
