@@ -52,7 +52,7 @@ def measured_column(backend: str) -> dict[str, str]:
 
 
 def main() -> None:
-    """The backends named on the command line, by default all, are run again."""
+    """The backends named on the command line, by default all, are run again. A new op needs all."""
     fresh = sys.argv[1:] or BACKENDS
     columns = [(measured_column if name in fresh else published_column)(name) for name in BACKENDS]
     groups = defaultdict(list)
