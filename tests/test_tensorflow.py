@@ -289,6 +289,9 @@ def test_text_as_editors_save_it(encoding, tmp_path):
     assert_close(og.load(path).compile().run({"x:0": X})["y:0"], X * [1, 2, 3, 4])
 
 
+BINARY = small_graph().proto.SerializeToString(deterministic=True)
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
@@ -299,10 +302,11 @@ def test_text_as_editors_save_it(encoding, tmp_path):
         ("a.pb", b"\x08\x01\x12\x09\n\x07\x22\x05serve", "SavedModel"),
         ("a.pb", b"\x08\x08\x12\x07pytorch", "an ONNX model"),
         ("a.pb", str(small_graph().proto).encode(), "found text"),
-        ("a.pbtxt", small_graph().proto.SerializeToString(), "not a GraphDef as text"),
+        ("a.pbtxt", BINARY, "not a GraphDef as text"),
         ("a.pbtxt", b'node { name: "x', "truncated"),
-        ("a.pb", small_graph().proto.SerializeToString()[:70], "truncated"),
+        ("a.pb", BINARY[:70], "truncated"),
     ],
+    ids=lambda value: "" if isinstance(value, bytes) else None,
 )
 def test_a_broken_file_is_named_for_what_it_is(name, content, message, tmp_path):
     if content is not None:
