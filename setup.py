@@ -56,6 +56,19 @@ if hasattr(kind, "sdk") and kind.sdk.find():
 """
 
 
+def write_cffi_module(folder: str) -> str:
+    ffi = cffi.FFI()
+    runtime = [f"csrc/runtime/{name}.h" for name in ("log", "run_log", "executor")]
+    for header in ("csrc/include/opgraph.h", *runtime):
+        text = Path(header).read_text().replace("\\\n", "")
+        ffi.cdef(re.sub(r"#ifdef __cplusplus.*?#endif|^#[^\n]*", "", text, flags=re.S | re.M))
+    ffi.cdef('extern "Python+C" int og_run_signal_handlers(void);')
+    ffi.set_source(EXECUTOR.name, '#include "executor.h"')
+    path = str(Path(folder, "_native.c"))
+    ffi.emit_c_code(path)
+    return path
+
+
 class BuildNative(build_ext):
     def run(self) -> None:
         super().run()
@@ -73,24 +86,12 @@ class BuildNative(build_ext):
     def build_extension(self, extension: Extension) -> None:
         Path(self.build_temp).mkdir(parents=True, exist_ok=True)
         if extension.name == EXECUTOR.name:
-            extension.sources = [*extension.sources, self.write_cffi_module()]
+            extension.sources = [*extension.sources, write_cffi_module(self.build_temp)]
         else:
             with ThreadPoolExecutor() as pool:
                 jobs = itertools.product(VECTOR_SOURCES, ISA_FLAGS)
                 extension.extra_objects = list(pool.map(lambda job: self.compile_isa(*job), jobs))
         super().build_extension(extension)
-
-    def write_cffi_module(self) -> str:
-        ffi = cffi.FFI()
-        runtime = [f"csrc/runtime/{name}.h" for name in ("log", "run_log", "executor")]
-        for header in ("csrc/include/opgraph.h", *runtime):
-            text = Path(header).read_text().replace("\\\n", "")
-            ffi.cdef(re.sub(r"#ifdef __cplusplus.*?#endif|^#[^\n]*", "", text, flags=re.S | re.M))
-        ffi.cdef('extern "Python+C" int og_run_signal_handlers(void);')
-        ffi.set_source(EXECUTOR.name, '#include "executor.h"')
-        path = str(Path(self.build_temp, "_native.c"))
-        ffi.emit_c_code(path)
-        return path
 
     def compile_isa(self, source: str, isa: str) -> str:
         (built,) = self.compiler.compile(
@@ -103,4 +104,5 @@ class BuildNative(build_ext):
         return str(built)
 
 
-setup(ext_modules=[EXECUTOR, CPU_KERNELS], cmdclass={"build_ext": BuildNative})
+if __name__ == "__main__":  # tools/sanitize.py imports the sources and flags
+    setup(ext_modules=[EXECUTOR, CPU_KERNELS], cmdclass={"build_ext": BuildNative})

@@ -22,20 +22,28 @@ typedef struct {
   const small_products *small;
 } isa_level;
 
-/* Each includes those before it. */
+#define LEVEL_OF(isa) EXPANDED_LEVEL_OF(isa)
+#define EXPANDED_LEVEL_OF(isa) \
+  { #isa, &isa_##isa, &narrow_##isa, &small_products_##isa }
+
+/* Each includes those before it. A build with sanitisers, which is slow, has only one. */
 static const isa_level levels[] = {
-    {"baseline", &isa_baseline, &narrow_baseline, &small_products_baseline},
+#if defined(OG_ONLY_ISA)
+    LEVEL_OF(OG_ONLY_ISA),
+#else
+    LEVEL_OF(baseline),
 #if defined(__x86_64__)
-    {"avx2", &isa_avx2, &narrow_avx2, &small_products_avx2},
-    {"avx512", &isa_avx512, &narrow_avx512, &small_products_avx512},
+    LEVEL_OF(avx2),
+    LEVEL_OF(avx512),
     {"avx512_vnni", &isa_avx512, &narrow_avx512_vnni, &small_products_avx512},
     {"avx512_bf16", &isa_avx512, &narrow_avx512_bf16, &small_products_avx512},
+#endif
 #endif
 };
 
 /* The last that this processor and its operating system support. */
 static int best_level(void) {
-#if defined(__x86_64__)
+#if defined(__x86_64__) && !defined(OG_ONLY_ISA)
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 0;
   if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512dq") ||
       !__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512vl"))
