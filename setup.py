@@ -62,7 +62,9 @@ def write_cffi_module(folder: str) -> str:
     for header in ("csrc/include/opgraph.h", *runtime):
         text = Path(header).read_text().replace("\\\n", "")
         ffi.cdef(re.sub(r"#ifdef __cplusplus.*?#endif|^#[^\n]*", "", text, flags=re.S | re.M))
+    # Unlike callbacks, these need no executable memory, which a hardened service is denied.
     ffi.cdef('extern "Python+C" int og_run_signal_handlers(void);')
+    ffi.cdef('extern "Python" void og_check_step(void *, int32_t);')
     ffi.set_source(EXECUTOR.name, '#include "executor.h"')
     path = str(Path(folder, "_native.c"))
     ffi.emit_c_code(path)

@@ -1,6 +1,7 @@
 """Every error that opgraph raises."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 
@@ -42,7 +43,7 @@ class PoolError(OpGraphError):
 
 
 class OutOfMemoryError(PoolError):
-    """The pool's limit or the device's memory is exhausted."""
+    """The pool's limit, or the memory of the device or the host, is exhausted."""
 
 
 class BackendError(OpGraphError):
@@ -89,3 +90,20 @@ class MissingWeightError(ModelFileError, KeyError):
 def require_type(value: object, kind: Any, what: str) -> None:
     if not isinstance(value, kind):
         raise ArgumentError(f"expected {what}, found {type(value).__name__}")
+
+
+def no_host_memory(error: MemoryError) -> OutOfMemoryError:
+    return OutOfMemoryError(": ".join(filter(None, ["no host memory", str(error)])))
+
+
+def reports_memory[**Given, Result](function: Callable[Given, Result]) -> Callable[Given, Result]:
+    """For a public call, in which any use of numpy may raise MemoryError. `Blame` does this too."""
+
+    @functools.wraps(function)
+    def reporting(*arguments: Given.args, **options: Given.kwargs) -> Result:
+        try:
+            return function(*arguments, **options)
+        except MemoryError as error:
+            raise no_host_memory(error) from error
+
+    return reporting

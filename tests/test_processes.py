@@ -181,7 +181,14 @@ def test_a_process_that_is_denied_executable_memory():
         import opgraph as og
         model = og.Model()
         model.output("y", model.input("x", (2,)) + 1)
-        assert model.compile().run({"x": [1, 2]})["y"].tolist() == [2, 3]
+        for options in ({}, {"memory_coloring": True}, {"check_numerics": True}):
+            program = model.compile(**options)
+            assert program.run({"x": [1, 2]})["y"].tolist() == [2, 3]
+        try:
+            program.run({"x": [1, float("nan")]})
+        except og.NumericsError:
+            raise SystemExit(0)
+        raise SystemExit("the NaN was missed")
     """
     status = subprocess.run([sys.executable, "-c", script]).returncode
     if status == 77:

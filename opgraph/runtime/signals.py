@@ -19,5 +19,4 @@ def og_run_signal_handlers() -> int:
     return 0
 
 
-# Unlike a callback, this needs no executable memory, which a hardened service is denied.
 ffi.def_extern(error=1, onerror=lambda _, error, __: _raised.append(error))(og_run_signal_handlers)

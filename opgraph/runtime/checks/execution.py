@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import threading
+from contextvars import ContextVar
 
-from opgraph.errors import OpGraphError
+from opgraph.errors import OpGraphError, reports_memory
 from opgraph.runtime import telemetry
 from opgraph.runtime._native import ffi, lib
 from opgraph.runtime.checks.alarm import Alarm
@@ -29,6 +31,7 @@ class CheckedExecution(Execution):
         self._queued_error: OpGraphError | None = None
         self._running = threading.Lock()  # the checks begin before the executor is busy
 
+    @reports_memory
     def run(self) -> None:
         self._require_idle()
         with self._running:
@@ -58,11 +61,10 @@ class CheckedExecution(Execution):
     def _run_checked(self) -> None:
         native = self.native
         checks = _CheckedRun(self, self._stream)
-        # Not a `try` in `after`: an interrupt during a kernel is raised as that is entered.
-        hook = ffi.callback("void(void *, int32_t)", checks.after, onerror=checks.stop)
+        outer = _current.set(checks)
         try:
             checks.begin(self._watch, self._colors)
-            native.hook = hook
+            native.hook = lib.og_check_step
             super().run()
         except OpGraphError:
             # That is the hook's own cancelling, or a kernel's complaint about dirty data.
@@ -70,6 +72,7 @@ class CheckedExecution(Execution):
                 raise
         finally:
             native.hook = ffi.NULL
+            _current.reset(outer)
             if checks.failure:
                 native.cancel[0] = False
             checks.end()
@@ -92,18 +95,19 @@ class _CheckedRun:
             if self._coloring and (alarm := self._coloring.prepare(0)):
                 raise alarm.sound(self._stream.device)
 
-    def after(self, _: object, step: int) -> None:
+    def after(self, step: int) -> None:
         with telemetry.paused():
             alarm = self._inspect(step)
         if alarm:
             raise alarm.sound(self._stream.device)
 
-    def stop(self, _kind: object, failure: BaseException, _traceback: object) -> None:
+    def stop(self, failure: BaseException) -> None:
         """An exception cannot pass through C, so the run is cancelled."""
         self.failure = failure
         self._execution.native.cancel[0] = True
         lib.og_log_run_end(self._execution.native, False)  # after the last step, C sees no failure
-        self.end()
+        with contextlib.suppress(MemoryError):  # `failure` is what the caller needs to hear
+            self.end()
 
     def has_failed(self) -> bool:
         if not self.failure and self._numerics and (alarm := self._numerics.alarm):
@@ -127,3 +131,14 @@ class _CheckedRun:
         if step + 1 == self._execution.step_count:
             self.end()  # before the executor brings the results back
         return None
+
+
+_current: ContextVar[_CheckedRun] = ContextVar("checked_run")
+
+
+def og_check_step(_: object, step: int) -> None:
+    _current.get().after(step)
+
+
+# Not a `try` in the hook: an interrupt during a kernel is raised as that is entered.
+ffi.def_extern(onerror=lambda _, error, __: _current.get().stop(error))(og_check_step)
