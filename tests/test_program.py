@@ -80,6 +80,37 @@ def test_out_may_overlap_a_feed():
     assert (feeds["x0"] == 4999).all()
 
 
+@pytest.mark.parametrize("count", [3, 70])  # the executor sorts many, and tries each pair of few
+def test_any_overlap_among_arrays_is_found(count):
+    random = np.random.default_rng(count)
+    x = np.arange(8, dtype=np.float32)
+    model, feeds = build(lambda x, z: [z[: k % 4] + x[7] * k for k in range(count)], x, x)
+    program, pool = model.compile(), np.empty(8 * count + 16, np.float32)
+    for _ in range(150):
+        starts = random.permutation(count + 2) * 8
+        moved, onto = random.integers(count + 2, size=2)
+        starts[moved] = np.clip(starts[onto] + random.integers(-3, 8), 0, len(pool) - 8)
+        out = {f"y{k}": pool[starts[k] :][: k % 4] for k in range(count)}
+        for name, start in zip(feeds, starts[count:], strict=True):
+            feeds[name] = pool[start:][:8]
+        pool[:] = np.arange(len(pool))
+        x, z = (feed.copy() for feed in feeds.values())
+        written = [starts[k] + i for k in range(count) for i in range(k % 4)]
+        if len(set(written)) < len(written):
+            with pytest.raises(og.ArgumentError, match="not to share memory"):
+                program.run(feeds, out=out)
+        else:
+            for k, found in enumerate(program.run(feeds, out=out).values()):
+                assert found.tolist() == (z[: k % 4] + x[7] * k).tolist()
+
+
+def test_outputs_may_interleave():
+    model, feeds = build(lambda x: (x + 1, x * 2), np.arange(3.0))
+    both = np.zeros((3, 2))
+    model.compile().run(feeds, out={"y0": both[:, 0], "y1": both[:, 1]})
+    assert both.tolist() == [[1, 0], [2, 2], [3, 4]]
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("order", "CF")
 def test_a_bound_program_follows_its_arrays(double, dtype, order):

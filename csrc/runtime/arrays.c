@@ -8,6 +8,9 @@
 
 #include "executor.h"
 
+/* With fewer written arrays, trying every pair is quicker than sorting. */
+enum { FEWEST_SORTED = 64 };
+
 static PyTypeObject *array_type, *tensor_type;
 static Py_ssize_t tensor_array_offset;
 
@@ -48,18 +51,50 @@ static bool attach_group(og_execution *execution, PyObject *group, int32_t first
   return true;
 }
 
+static og_span span_of(const og_execution *execution, int32_t array) {
+  const uintptr_t start = execution->on_host[array];
+  return (og_span){start, start + (uintptr_t)execution->arrays[array].bytes,
+                   is_resident(execution, array), array >= execution->read_count};
+}
+
+static bool overlap(og_span a, og_span b) {
+  return a.start < b.end && b.start < a.end && a.start < a.end && b.start < b.end &&
+         a.is_resident == b.is_resident;
+}
+
+static bool any_pair_overlaps(const og_execution *execution, int32_t count) {
+  for (int32_t i = execution->read_count; i < count; i++)
+    for (int32_t j = 0; j < i; j++)
+      if (overlap(span_of(execution, i), span_of(execution, j))) return true;
+  return false;
+}
+
+static int compare_starts(const void *first, const void *second) {
+  const og_span *a = first, *b = second;
+  return (a->start > b->start) - (a->start < b->start);
+}
+
+/* In order of address, an array can only overlap an earlier one if it does the furthest reaching.
+ */
+static bool any_neighbour_overlaps(const og_execution *execution, int32_t count) {
+  og_span *spans = execution->spans, furthest[2][2] = {0}; /* by is_resident and is_written */
+  for (int32_t i = 0; i < count; i++) spans[i] = span_of(execution, i);
+  qsort(spans, (size_t)count, sizeof *spans, compare_starts);
+  for (const og_span *span = spans; span < spans + count; span++) {
+    og_span *earlier = furthest[span->is_resident];
+    if (overlap(*span, earlier[true]) || (span->is_written && overlap(*span, earlier[false])))
+      return true;
+    if (span->end > earlier[span->is_written].end) earlier[span->is_written] = *span;
+  }
+  return false;
+}
+
 int og_attach(og_execution *execution, uintptr_t read, uintptr_t written) {
-  const og_array_spec *specs = execution->arrays;
-  const uintptr_t *starts = execution->on_host;
   int32_t reads = execution->read_count, writes = execution->written_count;
   if (!attach_group(execution, (PyObject *)read, 0, reads, NPY_ARRAY_CARRAY_RO) ||
       !attach_group(execution, (PyObject *)written, reads, writes, NPY_ARRAY_CARRAY))
     return OG_MISMATCH;
-  for (int32_t i = reads; i < reads + writes; i++)
-    for (int32_t j = 0; j < i && specs[i].bytes; j++)
-      if (specs[j].bytes && starts[i] < starts[j] + (uintptr_t)specs[j].bytes &&
-          starts[j] < starts[i] + (uintptr_t)specs[i].bytes &&
-          is_resident(execution, i) == is_resident(execution, j))
-        return OG_MISMATCH;
-  return OG_OK;
+  const bool overlaps = writes < FEWEST_SORTED ? any_pair_overlaps(execution, reads + writes)
+                                               : any_neighbour_overlaps(execution, reads + writes);
+  return overlaps ? OG_MISMATCH : OG_OK;
 }

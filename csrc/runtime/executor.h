@@ -70,6 +70,12 @@ typedef struct {
   int64_t shape[OG_MAX_RANK];
 } og_array_spec;
 
+/* The bytes of one of the caller's arrays. */
+typedef struct {
+  uintptr_t start, end;
+  uint8_t is_resident, is_written;
+} og_span;
+
 /* The lowest or highest index that a node used: an int64 at `offset` of the staging buffers. */
 typedef struct {
   int64_t offset;
@@ -104,6 +110,7 @@ typedef struct {
   const og_array_spec *arrays; /* those that are read, then those that are written */
   int32_t read_count;
   int32_t written_count;
+  og_span *spans; /* per array; scratch for finding overlaps */
 
   uintptr_t *slots;
   uintptr_t *on_host; /* per array; the slots themselves if kernels use the host's memory */

@@ -106,15 +106,15 @@ class Call:
         if execution.attach(self.read, self.written) and not self._staged_targets:
             return
         names = [*self._graph.outputs, *self._graph.states]
-        for (first, a), (second, b) in itertools.combinations(
-            zip(names, self._targets, strict=True), 2
-        ):
-            if _overlap(a, b, np.shares_memory):
-                raise ArgumentError(f"expected {first!r} and {second!r} not to share memory")
+        targets, spans = self._targets, [*map(span_of, self._targets)]
+        for a, b in in_flight.overlapping(spans, spans):
+            # Strided arrays may interleave.
+            if a < b and (spans[a].device or np.shares_memory(targets[a], targets[b])):
+                raise ArgumentError(f"expected {names[a]!r} and {names[b]!r} not to share memory")
         # An output over a feed is fine once the feed has been set aside.
-        for position, feed in enumerate(self.read):
-            if any(_overlap(feed, array, np.may_share_memory) for array in self.written):
-                self.read[position] = self._copy(feed)
+        read, written = ([*map(span_of, group)] for group in (self.read, self.written))
+        for position in {feed for feed, _ in in_flight.overlapping(read, written)}:
+            self.read[position] = self._copy(self.read[position])
         is_attached = execution.attach(self.read, self.written)
         assert is_attached
 
@@ -221,12 +221,6 @@ def _unwrap(value: Any) -> Any:
 
 def _as_argument(value: Any) -> Argument:
     return value if isinstance(value, DeviceTensor) else np.asarray(_unwrap(value))
-
-
-def _overlap(a: Any, b: Any, on_host: Callable[[Array, Array], bool]) -> bool:
-    if isinstance(a, DeviceTensor) or isinstance(b, DeviceTensor):
-        return span_of(a).overlaps(span_of(b))
-    return on_host(a, b)
 
 
 def _dense(array: Argument) -> Any:

@@ -50,6 +50,7 @@ class Execution:
         owned = {
             "slots": slots,
             "on_host": array_slots if device.host_memory else ffi.new("uintptr_t[]", arrays),
+            "spans": ffi.new("og_span[]", arrays),
             "pointers": ffi.new("void *[]", len(plan.native_addresses)),
             "bindings": ffi.new("void *[]", steps),
             "is_bound": ffi.new("uint8_t[]", steps),

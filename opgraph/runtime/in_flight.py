@@ -6,7 +6,7 @@ memory only at the wait. So whatever touches a tensor first finishes the runs th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 
@@ -28,7 +28,19 @@ class Footprint(NamedTuple):
 
     def races_with(self, other: Footprint) -> bool:
         pairs = ((self.written, (*other.read, *other.written)), (self.read, other.written))
-        return any(a.overlaps(b) for mine, theirs in pairs for a in mine for b in theirs)
+        return any(any(overlapping(mine, theirs)) for mine, theirs in pairs)
+
+
+def overlapping(first: Sequence[Span], second: Sequence[Span]) -> Iterator[tuple[int, int]]:
+    """The positions of each pair that overlaps, found in one sweep over the addresses."""
+    groups = first, second
+    entries = [(span, side, at) for side in (0, 1) for at, span in enumerate(groups[side])]
+    begun: list[list[int]] = [[], []]
+    for span, side, at in sorted(entry for entry in entries if entry[0].start < entry[0].end):
+        others = groups[1 - side]
+        begun[1 - side] = still_open = [i for i in begun[1 - side] if span.overlaps(others[i])]
+        yield from ((other, at) if side else (at, other) for other in still_open)
+        begun[side].append(at)
 
 
 runs: dict[Callable[[], None], Footprint] = {}
