@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import itertools
 import os
 import statistics
 import subprocess
@@ -31,6 +32,18 @@ model = opgraph.Model()
 model.output("y", opgraph.ops.gelu(model.input("x", (2, 2)) + 1))
 model.compile().run(dict(x=numpy.ones((2, 2), "float32")))
 print(start - before, imported - start, clock() - imported)
+"""
+
+PEAK = """
+import numpy
+from large_graphs import FAMILIES
+from opgraph.runtime.host_memory import host_use
+for size in (100, {size}):  # the first loads whatever is loaded on first use
+    before = host_use()["host_bytes"]
+    model = FAMILIES["{family}"](size)
+    shapes = {{name: ((4, *desc.shape[1:]), desc.dtype) for name, desc in model.inputs.items()}}
+    model.compile().run({{name: numpy.ones(*shape) for name, shape in shapes.items()}})
+print(len(model.graph.nodes), host_use()["peak_host_bytes"] - before)
 """
 
 
@@ -77,6 +90,16 @@ def time_compilation(clock: Clock, options: argparse.Namespace) -> None:
             print_row(family, f"{counts[0]:,}", *map(format_time, each))
 
 
+def measure_memory(_: Clock, options: argparse.Namespace) -> None:
+    """What building, compiling and running add to a new process's resident memory at the peak."""
+    print_table(["Graph", "Nodes", "Peak memory", "For each node"])
+    folder = os.path.dirname(__file__)
+    for family, size in itertools.product(options.families, options.nodes):
+        command = [sys.executable, "-c", PEAK.format(family=family, size=size)]
+        nodes, peak = map(int, subprocess.check_output(command, cwd=folder).split())
+        print_row(family, f"{nodes:,}", f"{peak / 1e6:.1f} MB", f"{peak / nodes / 1e3:.1f} kB")
+
+
 def calls() -> dict[str, Callable[[], object]]:
     model = og.Model("gelu")
     a, b, c, d = (model.input(name, ("batch", 2)) for name in "abcd")
@@ -120,7 +143,12 @@ def time_calls(clock: Clock, options: argparse.Namespace) -> None:
         print_row(name, format_time(statistics.median(seconds)))
 
 
-PARTS = {"start": time_start, "compile": time_compilation, "calls": time_calls}
+PARTS = {
+    "start": time_start,
+    "compile": time_compilation,
+    "memory": measure_memory,
+    "calls": time_calls,
+}
 
 
 def main() -> None:
