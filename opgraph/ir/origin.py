@@ -8,7 +8,7 @@ from contextlib import ContextDecorator
 from types import FrameType, TracebackType
 from typing import NamedTuple
 
-from opgraph.errors import OpGraphError
+from opgraph.errors import OpGraphError, no_host_memory
 
 _ORIGINS_SHOWN = 6
 
@@ -48,6 +48,7 @@ class Blame(ContextDecorator):
     """A context in which every OpGraphError gets `origins` put before its message.
 
     With a `call` instead, that function and the user's line go there, unless a node is named too.
+    A MemoryError becomes an OutOfMemoryError.
     """
 
     def __init__(self, *origins: Origin, call: str = "") -> None:
@@ -59,6 +60,9 @@ class Blame(ContextDecorator):
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
+        if isinstance(error, MemoryError):
+            with self:
+                raise no_host_memory(error) from error
         if not isinstance(error, OpGraphError):
             return
         if self._origins:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from opgraph.errors import ExecutionError, OpGraphError
+from opgraph.errors import ExecutionError, OpGraphError, no_host_memory
 from opgraph.ir import dtypes
 from opgraph.ir.desc import TensorDesc, require_shape
 from opgraph.ir.dims import Bindings
@@ -32,6 +32,8 @@ def evaluate_operation(operation: Operation, arrays: Sequence[Array]) -> list[Ar
             returned = operation.reference(*map(_read_only, arrays))
     except OpGraphError:
         raise
+    except MemoryError as error:
+        raise no_host_memory(error) from error
     except Exception as error:
         raise ExecutionError(f"its numpy function raised {error!r}") from error
     results = returned if isinstance(returned, list | tuple) else [returned]

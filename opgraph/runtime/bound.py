@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from opgraph.errors import ArgumentError
+from opgraph.errors import ArgumentError, reports_memory
 from opgraph.runtime import in_flight
 from opgraph.runtime._native import lib
 from opgraph.runtime.call import Call
@@ -89,6 +89,7 @@ class BoundProgram:
     def _events(self) -> tuple[Event, Event]:
         return Event(self._runner.stream.device), Event(self._runner.stream.device)
 
+    @reports_memory
     def _prepare(self) -> None:
         if self._native.busy:
             self._execution.check(lib.OG_BUSY)

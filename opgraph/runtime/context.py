@@ -10,7 +10,7 @@ from typing import Any, Self
 import attrs
 
 from opgraph import ops
-from opgraph.errors import ArgumentError, PoolError, require_type
+from opgraph.errors import ArgumentError, PoolError, reports_memory, require_type
 from opgraph.ir import dtypes
 from opgraph.ir.desc import TensorDesc
 from opgraph.ir.dtypes import DTypeLike
@@ -157,6 +157,7 @@ class Context:
             execution.use_arena(workspace)
         return is_enough
 
+    @reports_memory
     def _prepare(self, operation: ops.Operation, pack: VariantPack) -> Call:
         call = self._call(operation, *_unpack(operation, pack))
         execution = self._runner.execution(call.plan)
@@ -188,6 +189,7 @@ class Context:
         out = dict(zip(program.outputs, outputs or (), strict=False))
         return program.call(feeds, out, None, resident=True)
 
+    @reports_memory
     def _run(self, operation: ops.Operation, call: Call, workspace: Any) -> dict[str, Any]:
         if workspace is None or not call.plan.arena_bytes:
             execution = self._runner.attach(call)

@@ -11,7 +11,13 @@ from typing import Any
 import numpy as np
 
 from opgraph import collector, logs
-from opgraph.errors import ArgumentError, OpGraphError, OutOfMemoryError
+from opgraph.errors import (
+    ArgumentError,
+    OpGraphError,
+    OutOfMemoryError,
+    no_host_memory,
+    reports_memory,
+)
 from opgraph.ir import dims, dtypes
 from opgraph.ir.desc import TensorDesc
 from opgraph.ir.dims import Bindings
@@ -48,6 +54,7 @@ _LARGE_WEIGHT_BYTES = 1 << 24
 class Program:
     """Made by `Model.compile`. It keeps no data between runs, and many threads may run it."""
 
+    @reports_memory
     def __init__(
         self,
         source: Graph | Optimized,
@@ -62,7 +69,8 @@ class Program:
         host = None if settings.fallback is None else _open_fallback(settings.fallback)
 
         def build_on_host(region: Graph) -> Run:
-            return Program(region, host or device, None, skip, settings.once_narrowed).run
+            program: Program = Program(region, host or device, None, skip, settings.once_narrowed)
+            return program.run
 
         with collector.paused():
             self._lowered = LoweredProgram(
@@ -131,9 +139,12 @@ class Program:
             if execution.is_one_call and not (self.graph.host_inputs or call.has_residents):
                 runner.remember(execution)
             return call.finish()
+        except MemoryError as error:  # a decorator would slow the short path
+            raise no_host_memory(error) from error
         finally:
             self._idle.append(runner)
 
+    @reports_memory
     def run_async(
         self,
         feeds: Arrays,
@@ -147,6 +158,7 @@ class Program:
         runner = self._take_runner()
         return PendingRun(call, runner, self._attach(runner, call), self._idle)
 
+    @reports_memory
     def bind(
         self,
         feeds: Arrays,
@@ -187,6 +199,7 @@ class Program:
             values = self._shapes(hosts, sizes)
         return self._plans(shapes, values)
 
+    @reports_memory
     def profile(self, feeds: Arrays, *, state: Arrays | None = None) -> list[tuple[str, float]]:
         """Run once, and return each step with its time in seconds."""
         call, runner = self.call(feeds, None, state), self._new_runner()
@@ -238,6 +251,7 @@ class Program:
         bindings = Bindings({name: dims.as_dim(size) for name, size in sizes.items()})
         return tuple(desc.substitute(bindings).static_shape for desc in descs)
 
+    @reports_memory
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, (type(self), self._source(), self.device.name, self._skip, self.settings)
 
@@ -265,6 +279,7 @@ def _open_fallback(name: str) -> Device:
     return host
 
 
+@reports_memory
 def _plan(program: LoweredProgram, shapes: Shapes, host_values: Shapes) -> Plan:
     graph = program.graph
     known = {

@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from opgraph.compiler import pipeline
-from opgraph.errors import ArgumentError, VerificationError
+from opgraph.errors import ArgumentError, VerificationError, reports_memory
 from opgraph.ir import dtypes
 from opgraph.ir.dtypes import Array, DType
 from opgraph.ir.graph import Graph
@@ -30,6 +30,7 @@ TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-
 class VerifyingProgram(Program):
     """Beside the real program it has one with the same nodes that returns every tensor."""
 
+    @reports_memory
     def __init__(
         self,
         graph: Graph,
@@ -54,6 +55,7 @@ class VerifyingProgram(Program):
             exposed, device, memory, {*pipeline.PASSES} - {"pack"} | {*skip}, settings.once_narrowed
         )
 
+    @reports_memory
     def run(
         self,
         feeds: Arrays,
@@ -69,6 +71,7 @@ class VerifyingProgram(Program):
                 self._compare(tensor, np.asarray(results[name]), expected[tensor])
         return outputs
 
+    @reports_memory
     def run_async(self, feeds: Arrays, **options: Any) -> PendingRun:
         self._check_nodes(feeds, options.get("state"))
         return super().run_async(feeds, **options)

@@ -1,0 +1,1 @@
+"""Running out of memory at each allocation in turn, in a process that preloads allocators.c."""
