@@ -64,13 +64,9 @@ class RandomGraph:
         self.numbers = np.random.default_rng(random.getrandbits(32))
         self.model, self.feeds, self.pairs = og.Model(), {}, []
         self.symbolic = set(random.sample(SIZES, random.choice([0, 0, 2, 9])))
-        shape = [
-            random.choice(SIZES[:-1] * 4 + [0]) for _ in range(random.choice([0, 1, 2, 2, 3, 3]))
-        ]
+        shape = self.first_shape()
         self.pairs.append(self.source(shape, random.choice([FLOATS[2]] * 16 + DTYPES), feed=True))
-        moves = [self.binary] * 5 + [self.curve, self.view, self.matmul] * 2
-        moves += [self.unary, self.select, self.cast, self.reduce, self.normalize, self.center]
-        moves += [self.concat, self.split, self.gather, self.scatter]
+        moves = self.moves()
         with np.errstate(all="ignore"):
             for _ in range(random.randint(1, 16)):
                 x = random.choice(self.pairs[-2:] if random.random() < 0.75 else self.pairs)
@@ -81,6 +77,16 @@ class RandomGraph:
         self.expected |= {f"y{i}": random.choice(self.pairs) for i in range(random.randint(0, 3))}
         for name, pair in self.expected.items():
             self.model.output(name, pair.value)
+
+    def first_shape(self):
+        rank = self.random.choice([0, 1, 2, 2, 3, 3])
+        return [self.random.choice(SIZES[:-1] * 4 + [0]) for _ in range(rank)]
+
+    def moves(self):
+        """Each makes a Pair from an earlier one, or None if that does not suit it."""
+        moves = [self.binary] * 5 + [self.curve, self.view, self.matmul] * 2
+        moves += [self.unary, self.select, self.cast, self.reduce, self.normalize, self.center]
+        return [*moves, self.concat, self.split, self.gather, self.scatter]
 
     def check_unless_declined(self, reasons, **options):
         """Compile and run it. A backend may decline it only for `reasons`, a pattern."""

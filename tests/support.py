@@ -20,6 +20,12 @@ def noise(*shape, dtype=np.float32, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
 
 
+def misaligned(array, elements):
+    storage = np.empty(array.size + elements, array.dtype)[elements:].reshape(array.shape)
+    storage[...] = array
+    return storage
+
+
 def build(function, *arrays):
     """The model of `function` on inputs like `arrays`, and its feeds."""
     model = og.Model()

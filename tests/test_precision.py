@@ -56,6 +56,13 @@ def test_fed_operands_on_a_context(precision):
 
 
 @pytest.mark.parametrize("precision", HALVES)
+def test_a_convolution_of_a_linear_layer(precision):
+    x, w, kernel = noise(1, 3, 40), noise(6, 40) / 6, noise(2, 3, 1)
+    found = run(lambda x: ops.conv(ops.linear(x, w), kernel), x, precision=precision)
+    assert_close(found, kernel[..., 0] @ (x @ w.T), 0.05)
+
+
+@pytest.mark.parametrize("precision", HALVES)
 def test_a_convolution(precision):
     x, w = noise(1, 4, 9), noise(5, 4, 3)
     windows = np.lib.stride_tricks.sliding_window_view(rounded(x, precision), 3, 2)

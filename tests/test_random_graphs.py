@@ -1,16 +1,10 @@
-import numpy as np
 from hypothesis import given, note
 from hypothesis import strategies as st
 
 import opgraph as og
 from conftest import ISAS
 from random_graphs import random_graphs
-
-
-def misaligned(array, elements):
-    storage = np.empty(array.size + elements, array.dtype)[elements:].reshape(array.shape)
-    storage[...] = array
-    return storage
+from support import misaligned
 
 
 def run_checked(graph, feeds=None, **options):

@@ -80,7 +80,7 @@ static void prepare_b(const matmul_kernel *self, char *b, int64_t start, int64_t
   block->b_row = width * self->size;
   block->b_panel = block->depth * block->b_row;
   /* Stale lanes would be harmless, but for denormals among them being slow. */
-  if (!self->is_packed && block->columns % width)
+  if (!self->is_packed && block->depth && block->columns % width)
     memset(panels + block->columns / width * block->b_panel, 0, (size_t)block->b_panel);
   /* A few rows at a time across all panels, so that b is read along its rows. */
   const int64_t most = self->is_packed || self->is_dotted ? block->depth : COPIED_ROWS;

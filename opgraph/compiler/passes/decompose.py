@@ -45,11 +45,12 @@ def decompose(graph: Graph, target: Target, keep_coarse: bool = False) -> Graph:
     )
 
 
-def decompose_chosen(graph: Graph, is_chosen: Callable[[Node], bool]) -> Graph:
+def decompose_chosen(graph: Graph, is_chosen: Callable[[Node, GraphBuilder], bool]) -> Graph:
     """Expand the chosen nodes once, whatever the backend takes."""
 
     def rule(node: Node, builder: GraphBuilder) -> Sequence[str] | None:
-        return _expand(node, builder, node.operation.decompose) if is_chosen(node) else None
+        is_expanded = is_chosen(node, builder)
+        return _expand(node, builder, node.operation.decompose) if is_expanded else None
 
     return rewrite(graph, rule)
 

@@ -29,9 +29,9 @@ _KEEPING_EVERY_ELEMENT = (ops.Reshape, ops.Transpose, ops.BroadcastTo, ops.Windo
 def expose_products(graph: Graph, target: Target) -> Graph:
     """Spell out linear layers, and the convolutions that the backend would run as products."""
 
-    def hides_product(node: Node) -> bool:
+    def hides_product(node: Node, builder: GraphBuilder) -> bool:
         if isinstance(node.operation, ops.Conv):
-            return refusal(target, graph.descs, node) is not None
+            return refusal(target, builder.descs, node) is not None
         return isinstance(node.operation, ops.Linear)
 
     return decompose_chosen(graph, hides_product)

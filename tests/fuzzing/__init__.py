@@ -1,0 +1,1 @@
+"""Seeded campaigns of random graphs and damaged files. tools/sanitize.py runs them."""
