@@ -37,7 +37,7 @@ class HeapMemory(og.MemoryManager):
             raise og.OutOfMemoryError(f"expected at most {MOST_BYTES} bytes, found {size}")
         storage = np.full(size + ALIGNMENT, 255, np.uint8)
         address = storage.ctypes.data + -storage.ctypes.data % ALIGNMENT
-        self.spans.append((purpose, address, size, storage))
+        self.spans.append((purpose, address, storage))
         return Lease(self, address, size)
 
 
@@ -58,9 +58,9 @@ def spread_out(*devices):
 @contextlib.contextmanager
 def fenced(memory, plan):
     """Forbid all of the arena and the weights but the bytes of their tensors."""
-    for _, _, _, storage in memory.spans:
+    for _, _, storage in memory.spans:
         _mark("poison", storage.ctypes.data, storage.size)
-    for purpose, address, size, _ in memory.spans:
+    for purpose, address, _ in memory.spans:
         if purpose == "arena":
             for access in plan.accesses():
                 _mark("unpoison", address + access.start, access.end - access.start)
@@ -74,5 +74,5 @@ def fenced(memory, plan):
     try:
         yield
     finally:
-        for _, _, _, storage in memory.spans:
+        for _, _, storage in memory.spans:
             _mark("unpoison", storage.ctypes.data, storage.size)
