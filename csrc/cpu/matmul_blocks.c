@@ -10,6 +10,9 @@ enum {
   BLOCK_ROWS = 44 * STRIP_ROWS,
   SHORTEST_BLOCK = 14 * STRIP_ROWS,
   TASKS_PER_THREAD = 4,
+  /* A packed b that few rows use. */
+  STREAMED_BLOCK_BYTES = 64 << 10,
+  LONG_BLOCK_RUNS = 16,
   /* A packed b that many rows use. Its blocks are as wide as half of a small L2 allows. */
   PACKED_B_BYTES = 192 << 10,
   PACKED_ROW_BYTES = 2048,
@@ -47,12 +50,18 @@ static void choose_small_blocks(matmul_kernel *self) {
   const int64_t planes = nest_planes(&self->loops), width = self->panel_columns;
   int64_t block_bytes = BLOCK_COLUMN_BYTES, runs = BLOCK_RUNS;
   if (rows <= STRIP_ROWS / 2) block_bytes *= 2; /* b is read once, so L2 does not matter */
-  /* Each block of b is prefetched beside the one before, so a small first one arrives sooner. */
   const bool is_large =
       self->depth >= SUM_RUN && self->depth * columns * self->size > PACKED_B_BYTES;
-  if (has_plain_panels(self) && is_large && rows > STRIP_ROWS && !self->gather_windows) {
-    block_bytes = width * self->size;
-    runs = divide_up(BLOCK_RUNS * CACHE_LINE, larger(block_bytes, CACHE_LINE));
+  if (has_plain_panels(self) && is_large && !self->gather_windows) {
+    const bool is_narrow = width * self->size <= CACHE_LINE && self->b_size == self->size;
+    if (rows > (is_narrow ? STRIP_ROWS / 2 : STRIP_ROWS)) {
+      /* Each block is prefetched beside the one before, so a small first one arrives sooner. */
+      block_bytes = larger(width * self->size, 2 * CACHE_LINE);
+      runs = STREAMED_BLOCK_BYTES / block_bytes / SUM_RUN;
+    } else if (is_narrow) {
+      /* The hardware follows these panels by itself, and loses the thread at each jump. */
+      block_bytes = BLOCK_COLUMN_BYTES, runs = LONG_BLOCK_RUNS;
+    }
   }
   int64_t column_blocks = divide_up(columns * self->size, block_bytes);
   int64_t row_blocks = divide_up(rows, BLOCK_ROWS);

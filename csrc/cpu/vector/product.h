@@ -54,16 +54,33 @@ typedef struct {
   prefetch_run ahead;
 } tile_cursor;
 
+/* Beside the sums and one lane of a. A tile that cannot holds a's column instead. */
+#define HOLDS_ROW_OF_B(rows, vectors) ((rows + 1) * vectors < VECTOR_REGISTERS + (rows == 1))
+
+INLINE bits load_from_panels(const term_format *format, const char *b, int64_t b_panel, int vector,
+                             int part) {
+  return format->load_b(
+      b + vector / PANEL_VECTORS * b_panel + vector % PANEL_VECTORS * format->b_vector, part);
+}
+
 INLINE void add_outer_product(const term_format *format, int part, int rows, int vectors,
                               const char *a, int64_t a_row, const char *b, int64_t b_panel,
                               sum_vector sums[STRIP_ROWS][MOST_VECTORS]) {
   if (part) __asm__ volatile("" : "+r"(b)); /* loading again is cheaper than keeping */
+  if (!HOLDS_ROW_OF_B(rows, vectors)) {
+    bits left[STRIP_ROWS];
+    UNROLLED(i, rows) left[i] = load_repeated(a + i * a_row + part * format->size, format->size);
+    UNROLLED(v, vectors) {
+      const bits right = load_from_panels(format, b, b_panel, v, part);
+      UNROLLED(i, rows) sums[i][v] = format->multiply_add(left[i], right, sums[i][v]);
+    }
+    return;
+  }
   bits right[MOST_VECTORS];
   UNROLLED(i, rows) {
     const bits left = load_repeated(a + i * a_row + part * format->size, format->size);
     UNROLLED(v, vectors) {
-      const int64_t offset = v / PANEL_VECTORS * b_panel + v % PANEL_VECTORS * format->b_vector;
-      if (i == 0) right[v] = format->load_b(b + offset, part);
+      if (i == 0) right[v] = load_from_panels(format, b, b_panel, v, part);
       sums[i][v] = format->multiply_add(left, right[v], sums[i][v]);
     }
   }
@@ -260,14 +277,17 @@ INLINE void multiply_block(const term_format *format, const product_block *block
   }
 }
 
-#define FITS(rows, vectors) \
-  (rows * vectors <= ACCUMULATORS && (rows + 1) * vectors < VECTOR_REGISTERS + (rows == 1))
+/* Three rows of one AVX2 panel are too few sums to hide their latency. Two panels take every
+ * register, so they need a format that multiplies without a spare one. */
+#define FITS(T, rows, vectors)       \
+  (rows * vectors <= ACCUMULATORS && \
+   (HOLDS_ROW_OF_B(rows, vectors) || (VECTOR_BYTES == 32 && HAS_WHOLE(T))))
 
 #define DEFINE_TILE(T, rows, vectors)                                                     \
   static void T##_##rows##x##vectors(const product_block *block, register_tiles *tiles) { \
-    if (FITS(rows, vectors)) multiply_tiles(&T##_terms, rows, vectors, block, tiles);     \
+    if (FITS(T, rows, vectors)) multiply_tiles(&T##_terms, rows, vectors, block, tiles);  \
   }
-#define TILE_ENTRY(T, rows, vectors) FITS(rows, vectors) ? T##_##rows##x##vectors : NULL,
+#define TILE_ENTRY(T, rows, vectors) FITS(T, rows, vectors) ? T##_##rows##x##vectors : NULL,
 
 #define EACH_WIDTH(X, T, rows) X(T, rows, 1) X(T, rows, 2) X(T, rows, 4) X(T, rows, 8)
 #define DEFINE_TILES(T, rows) EACH_WIDTH(DEFINE_TILE, T, rows)
