@@ -50,6 +50,14 @@ def test_a_product_has_the_same_bits_however_it_is_cut(dtype, isa):
         assert_same(run(ops.matmul, a[:rows], b, isa=isa, threads=threads), whole[:rows])
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_few_rows_times_a_deep_weight_have_the_bits_of_many(dtype, isa):
+    a, b = noise(40, 4200, dtype=dtype), noise(4200, 109, dtype=dtype)
+    many = run(lambda x: x @ b, a, isa=isa)
+    for rows in (1, 2, 3, 4, 7):
+        assert_same(run(lambda x: x @ b, a[:rows], isa=isa), many[:rows])
+
+
 @pytest.mark.parametrize("dtype", INTEGERS + FLOATS, ids=str)
 def test_product_in_every_dtype(dtype, isa):
     a, b = small_integers(2, 9, 800, dtype=dtype), small_integers(800, 37, dtype=dtype)

@@ -1,4 +1,4 @@
-#define _DEFAULT_SOURCE
+#define _GNU_SOURCE
 #include "threads.h"
 
 #include <pthread.h>
@@ -30,7 +30,9 @@ typedef struct {
 
 static struct {
   atomic_bool in_use;
-  int started; /* workers[0] is the caller's place, and has no thread */
+  atomic_int cores;        /* that the workers may run on */
+  atomic_int lone_callers; /* in a step that they would have shared */
+  int started;             /* workers[0] is the caller's place, and has no thread */
   _Alignas(CACHE_LINE) task_function function;
   const void *job;
   int threads;
@@ -68,12 +70,18 @@ static void drain_tasks(int thread) {
     pool.workers[thread].ahead = share_of(pool.upcoming, thread, pool.threads);
 }
 
+/* The pool leaves a core to each lone caller: a thread that waits for one holds its step up. */
+static int spare_cores(void) {
+  const int taken = atomic_load_explicit(&pool.lone_callers, memory_order_relaxed);
+  return taken ? atomic_load_explicit(&pool.cores, memory_order_relaxed) - taken : MAX_THREADS;
+}
+
 static void await_offer(worker *self) {
   const int64_t deadline = nanoseconds() + SPIN_NANOSECONDS;
   do {
     for (int spin = 0; spin < SPINS_PER_CHECK; spin++, pass_time(self))
       if (atomic_load_explicit(&self->phase, memory_order_relaxed) == OFFERED) return;
-  } while (nanoseconds() < deadline);
+  } while (nanoseconds() < deadline && self - pool.workers < spare_cores());
   pthread_mutex_lock(&self->lock);
   atomic_store(&self->asleep, true);
   /* One wait, not a loop: woken too late for an offer, it should still spin for the next. */
@@ -96,15 +104,22 @@ static void *work(void *argument) {
 static void forget_workers(void) {
   pool.started = 0;
   atomic_store(&pool.in_use, false);
+  atomic_store(&pool.lone_callers, 0);
 }
 
 __attribute__((constructor)) static void watch_for_fork(void) {
   pthread_atfork(NULL, NULL, forget_workers);
 }
 
+static int count_cores(void) {
+  cpu_set_t allowed;
+  return sched_getaffinity(0, sizeof allowed, &allowed) ? CPU_SETSIZE : CPU_COUNT(&allowed);
+}
+
 /* Returns how many threads there are, the caller included, which may be fewer than wanted. */
 static int start_workers(int threads) {
   while (pool.started + 1 < threads) {
+    atomic_store(&pool.cores, count_cores());
     worker *next = &pool.workers[pool.started + 1];
     *next = (worker){.lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
     /* Signals belong to the application's threads. */
@@ -140,8 +155,12 @@ static void collect(worker *other) {
 void run_streaming_tasks(task_function function, const void *job, int64_t count, int threads,
                          streamed_input input) {
   threads = (int)smaller(threads, count);
+  const bool is_worth_sharing = threads > 1;
+  if (is_worth_sharing) threads = (int)smaller(threads, spare_cores());
   if (threads < 2 || atomic_exchange_explicit(&pool.in_use, true, memory_order_acquire)) {
+    if (is_worth_sharing) atomic_fetch_add_explicit(&pool.lone_callers, 1, memory_order_relaxed);
     for (int64_t task = 0; task < count; task++) function(job, task, 0);
+    if (is_worth_sharing) atomic_fetch_sub_explicit(&pool.lone_callers, 1, memory_order_relaxed);
     return;
   }
   pool.threads = threads = start_workers(threads);
