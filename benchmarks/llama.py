@@ -26,7 +26,7 @@ DECODED = 16
 
 def load(options: argparse.Namespace, precision: str, peer: tuple[Path, bool] | None) -> dict:
     checkpoint, capacity = Checkpoint(options.model), options.prompt_tokens + DECODED
-    ids = checkpoint.encode_chat((Path(__file__).parents[1] / "LICENSE").read_text(), 0)
+    (ids,), _ = checkpoint.encode_chats([(Path(__file__).parents[1] / "LICENSE").read_text()], 0)
     prompt, reply = ids[: options.prompt_tokens], ids[options.prompt_tokens : capacity]
     if peer:
         feed = llama_cpp_peer.feeder(peer[0], capacity, options.threads, peer[1])

@@ -9,17 +9,18 @@ sys.path.append(str(Path(__file__).parents[1] / "examples"))
 
 import llama_chat
 from llama_checkpoint import Checkpoint
+from llama_options import model_parser
 from opgraph.runtime.host_memory import host_use
 
 
 def main() -> None:
-    options = llama_chat.model_parser(__doc__).parse_args()
+    options = model_parser(__doc__).parse_args()
     checkpoint = Checkpoint(options.model)
-    prompt = checkpoint.encode_chat("Tell me a long story. " * 16, options.max_tokens)
-    program = llama_chat.build_model(checkpoint).compile(precision=options.precision)
-    text, resident = checkpoint.tokenizer.decode_stream(prompt), 0
-    for token in llama_chat.generate(program, prompt, options.max_tokens):
-        text.step(token)
+    (prompt,), decoder = checkpoint.encode_chats(
+        ["Tell me a long story. " * 16], options.max_tokens
+    )
+    program, resident = llama_chat.build_model(checkpoint).compile(precision=options.precision), 0
+    for _ in decoder.stream(prompt, llama_chat.generate(program, prompt, options.max_tokens)):
         resident = max(resident, host_use()["host_bytes"])
     peak = host_use()["peak_host_bytes"]
     state = program.new_state(capacity=len(prompt) + options.max_tokens)

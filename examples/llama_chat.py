@@ -4,9 +4,7 @@ Under `mpiexec`, each rank holds a share of the heads and of the feed-forward la
 Needs opgraph's `examples` extra. The first run downloads 270 MB from huggingface.co.
 """
 
-import argparse
-import io
-import random
+import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -14,9 +12,9 @@ from typing import Any
 import numpy as np
 
 import opgraph as og
-from llama_checkpoint import DEFAULT_MODEL, Checkpoint
+from llama_checkpoint import Checkpoint
+from llama_options import chat_options
 from opgraph import ops
-from opgraph_cpu.cores import usable_cores
 
 Attend = Callable[[int, og.Value, og.Value, og.Value], og.Value]
 """From a layer's number, and its queries, keys and values, each [tokens, heads, head size]."""
@@ -47,20 +45,20 @@ def add_decoder(
     def norm(name: str, x: og.Value) -> og.Value:
         return ops.rms_norm(x, weights.expect(f"{name}.weight", x.shape[-1:]), eps=config.eps)
 
-    def attention(name: str, layer: int, x: og.Value) -> og.Value:
-        def heads(part: str, count: int) -> og.Value:
-            projected = outward(f"{name}.{part}_proj", x, count * config.head_size)
-            split = projected.reshape(x.shape[0], -1, config.head_size)
-            if part == "v":
-                return split
-            normed = norm(f"{name}.{part}_norm", split) if config.norms_heads else split
-            return ops.rotary(normed, cos, sin)
+    def heads(name: str, x: og.Value, count: int) -> og.Value:
+        projected = outward(f"{name}_proj", x, count * config.head_size)
+        return projected.reshape(x.shape[0], -1, config.head_size)
 
-        query = heads("q", config.heads)
-        mixed = attend(layer, query, heads("k", config.kv_heads), heads("v", config.kv_heads))
-        return inward(
-            f"{name}.o_proj", mixed.reshape(x.shape[0], -1), config.heads * config.head_size
-        )
+    def rotated_heads(name: str, x: og.Value, count: int) -> og.Value:
+        split = heads(name, x, count)
+        return ops.rotary(norm(f"{name}_norm", split) if config.norms_heads else split, cos, sin)
+
+    def attention(name: str, layer: int, x: og.Value) -> og.Value:
+        query = rotated_heads(f"{name}.q", x, config.heads)
+        key = rotated_heads(f"{name}.k", x, config.kv_heads)
+        value = heads(f"{name}.v", x, config.kv_heads)
+        mixed = attend(layer, query, key, value).reshape(x.shape[0], -1)
+        return inward(f"{name}.o_proj", mixed, config.heads * config.head_size)
 
     def feed_forward(name: str, x: og.Value) -> og.Value:
         gate, up = (outward(f"{name}.{part}_proj", x, config.inner) for part in ("gate", "up"))
@@ -85,18 +83,20 @@ def build_model(checkpoint: Checkpoint, group: og.Group | None = None) -> og.Mod
             f"expected ranks that divide {config.kv_heads} key heads, found {group.size}"
         )
 
+    def by_head(x: og.Value) -> og.Value:
+        return x.transpose(1, 0, 2)[None]
+
     def cached(name: str, new: og.Value) -> og.Value:
         cache = model.state(name, (1, new.shape[1], "capacity", config.head_size))
-        written = ops.write_cache(cache, new.transpose(1, 0, 2)[None], start)
+        written = ops.write_cache(cache, by_head(new), start)
         model.update(cache, written)
         return written
 
     def attend(layer: int, query: og.Value, key: og.Value, value: og.Value) -> og.Value:
         keys, values = cached(f"keys_{layer}", key), cached(f"values_{layer}", value)
-        queries, seen = query.transpose(1, 0, 2)[None], {"window": config.windows[layer]}
-        seen |= {"causal": True, "position": start}
+        seen = {"causal": True, "position": start, "window": config.windows[layer]}
         # A new state is zeros, so a device need not clear what lies beyond the position.
-        mixed = ops.attention(queries, keys, values, assume_finite=True, **seen)
+        mixed = ops.attention(by_head(query), keys, values, assume_finite=True, **seen)
         return mixed.transpose(0, 2, 1, 3).reshape(query.shape)
 
     add_decoder(model, checkpoint, attend, group)
@@ -132,47 +132,19 @@ def generate(
         ids, start = [token], start + len(ids)
 
 
-def model_parser(description: str) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--max-tokens", type=int, default=256, help="the most in a reply")
-    parser.add_argument("--model", default=DEFAULT_MODEL, help="a name on the hub, or a folder")
-    parser.add_argument("--backend", default="cpu")
-    parser.add_argument("--precision", choices=og.PRECISIONS)
-    return parser
-
-
 def main() -> None:
-    parser = model_parser(__doc__)
-    parser.add_argument("--prompt", required=True)
-    parser.add_argument("--temperature", type=float, default=0.0, help="0 is greedy")
-    parser.add_argument("--top-k", type=int, default=0, help="with a temperature; 0 keeps all")
-    parser.add_argument("--top-p", type=float, default=1.0, help="with a temperature")
-    parser.add_argument("--seed", type=int, default=random.getrandbits(32))
-    options = parser.parse_args()
-    if options.seed < 0:
-        parser.error(f"expected a seed of 0 or more, found {options.seed}")
-
-    group, placement = og.Group.if_launched(), {}
-    if group:
-        options.seed = int(group.broadcast("the seed", np.array(options.seed), 0))  # draw alike
-        options.backend = options.backend.replace("{rank}", str(group.local_rank))
-        if options.backend == "cpu":
-            placement["threads"] = max(1, usable_cores() // group.local_size)
-    checkpoint = Checkpoint(options.model)
-    prompt = checkpoint.encode_chat(options.prompt, options.max_tokens)
-    settings = {name: getattr(options, name) for name in ("temperature", "top_k", "top_p")}
-    is_greedy = options.temperature == 0
-    choose = np.argmax if is_greedy else sampler(options.backend, options.seed, **settings)
-    model = build_model(checkpoint, group)
-    program = model.compile(options.backend, precision=options.precision, **placement)
-    print(f"{options.model} on {options.backend}, {program.precision} precision", file=sys.stderr)
-    text = checkpoint.tokenizer.decode_stream(prompt, skip_special_tokens=True)
-    shown = io.StringIO() if group and group.rank else sys.stdout  # all ranks have the same reply
-    for token in generate(program, prompt, options.max_tokens, choose):
-        if token in checkpoint.stop_tokens:
-            break
-        print(text.step(token) or "", end="", flush=True, file=shown)
-    print(file=shown)
+    group = og.Group.if_launched()
+    options = chat_options(__doc__, group)
+    checkpoint, backend, seed = Checkpoint(options.model), options.backend, options.seed
+    (prompt,), decoder = checkpoint.encode_chats([options.prompt], options.max_tokens)
+    choose = sampler(backend, seed, **options.sampling) if options.temperature else np.argmax
+    program = build_model(checkpoint, group).compile(backend, **options.compiling)
+    print(f"{options.model} on {backend}, {program.precision} precision", file=sys.stderr)
+    tokens = generate(program, prompt, options.max_tokens, choose)
+    reply = itertools.takewhile(lambda token: token not in checkpoint.stop_tokens, tokens)
+    for text in decoder.stream(prompt, reply):
+        print(text, end="", flush=True)
+    print()
 
 
 if __name__ == "__main__":

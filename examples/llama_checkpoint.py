@@ -1,17 +1,16 @@
 """The files of a Llama-family model, as `transformers` saves them: for the two Llama examples."""
 
-import datetime
 import functools
 import json
+import pickle
 import subprocess
 import sys
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-import jinja2.ext
-import jinja2.sandbox
 import numpy as np
-from tokenizers import Tokenizer
+import tokenizers
 
 import opgraph as og
 from opgraph import ops
@@ -113,14 +112,33 @@ class Config:
         return frequencies * (kept + (1 - kept) / number("factor"))
 
 
-class _GenerationTag(jinja2.ext.Extension):
-    """{% generation %} marks the replies for training, and renders what it holds."""
+class Decoder:
+    """From ids to text, in a twentieth of the memory of the whole tokenizer."""
 
-    tags = {"generation"}  # noqa: RUF012
+    def __init__(self, tokens: list[str], decoder: Any) -> None:
+        self._tokens, self._decoder = np.array(tokens, np.dtypes.StringDType()), decoder
 
-    def parse(self, parser: Any) -> Any:
-        next(parser.stream)
-        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+    def decode(self, ids: Iterable[int]) -> str:
+        """With a tokenizer of just these tokens. Special and unknown ones are left out."""
+        tokens = [token for at in ids if at < len(self._tokens) and (token := self._tokens[at])]
+        numbers = {token: number for number, token in enumerate(dict.fromkeys(tokens))}
+        few = tokenizers.Tokenizer(tokenizers.models.WordLevel(numbers))
+        few.decoder = self._decoder
+        return few.compile().decode([numbers[token] for token in tokens])
+
+    def stream(self, prompt: Sequence[int], reply: Iterable[int]) -> Iterator[str]:
+        """The reply's text as it comes, in whole characters."""
+        # A token's text may depend on what precedes it, as its leading space does.
+        before, pending = list(prompt), []
+        for token in reply:
+            pending.append(token)
+            if (text := self._text_after(before, pending)) and not text.endswith("\ufffd"):
+                yield text
+                before, pending = pending, []
+        yield self._text_after(before, pending)
+
+    def _text_after(self, before: list[int], ids: list[int]) -> str:
+        return self.decode(before + ids)[len(self.decode(before)) :]
 
 
 class Checkpoint:
@@ -137,55 +155,23 @@ class Checkpoint:
         stops = saved.get("eos_token_id") if stops is None else stops
         self.stop_tokens = set(stops if isinstance(stops, list) else [stops])
 
-    @functools.cached_property
-    def tokenizer(self) -> Any:
-        try:
-            return Tokenizer.from_file(self.folder / "tokenizer.json").compile()
-        except Exception as error:  # the library raises nothing narrower
-            _refuse(f"expected a usable tokenizer.json in {self.folder}: {error}")
-
-    def encode_chat(self, text: str, reply_tokens: int) -> list[int]:
-        """A user's turn in the model's chat template, or plain text for a model that has none."""
-        chat = self._render(text)
-        ids = self.tokenizer.encode(
-            chat or text, add_special_tokens=not chat, padding=None, truncation=None
-        ).ids
-        if not ids or not 0 <= reply_tokens <= self.config.context - len(ids):
-            raise og.ArgumentError(
-                f"expected a prompt and a reply within the model's {self.config.context} tokens, "
-                f"found {len(ids)} and {reply_tokens}"
-            )
-        return list(ids)
-
-    def _render(self, text: str) -> str | None:
+    def encode_chats(self, texts: list[str], reply_tokens: int) -> tuple[list[list[int]], Decoder]:
+        """Each text as a user's turn in the model's chat template, or plain if it has none."""
         saved = self._read("special_tokens_map.json") | self._read("tokenizer_config.json")
-        # A template is code from the model's publisher, so it runs in a sandbox.
-        jinja = jinja2.sandbox.ImmutableSandboxedEnvironment(
-            trim_blocks=True,
-            lstrip_blocks=True,
-            extensions=[jinja2.ext.loopcontrols, _GenerationTag],
-        )
-        jinja.globals.update(raise_exception=_refuse, strftime_now=datetime.datetime.now().strftime)
-        try:
-            if (template := self._template(saved.get("chat_template"))) is None:
-                return None
-            special = {
-                key: token["content"] if isinstance(token, dict) else token
-                for key, token in saved.items()
-                if key.endswith("_token") and token is not None
-            }
-            turn = {"messages": [{"role": "user", "content": text}], "add_generation_prompt": True}
-            chat = jinja.from_string(template).render(**turn, **special, tools=None, documents=None)
-        except (jinja2.TemplateError, KeyError, TypeError, ValueError) as error:
-            _refuse(f"expected a usable chat template in {self.folder}, found {error!r}")
-        return chat or _refuse(f"expected a chat template in {self.folder}, found an empty one")
-
-    def _template(self, saved: Any) -> str | None:
-        if (own_file := self.folder / "chat_template.jinja").is_file():
-            return own_file.read_text(encoding="utf-8-sig")
-        if isinstance(saved, list):
-            return {entry["name"]: entry["template"] for entry in saved}["default"]
-        return saved or None
+        command = [sys.executable, Path(__file__).with_name("llama_tokenize.py")]
+        request = pickle.dumps((self.folder, saved, texts))
+        done = subprocess.run(command, input=request, capture_output=True)
+        if done.returncode:
+            _refuse(done.stderr.decode(errors="replace").strip())
+        prompts, tokens, decoder = pickle.loads(done.stdout)
+        context = self.config.context
+        for ids in prompts:
+            if not ids or not 0 <= reply_tokens <= context - len(ids):
+                raise og.ArgumentError(
+                    f"expected a prompt and a reply within the model's {context} tokens, "
+                    f"found {len(ids)} and {reply_tokens}"
+                )
+        return prompts, Decoder(tokens, decoder)
 
     def _read(self, name: str) -> dict[str, Any]:
         path = self.folder / name
@@ -207,6 +193,6 @@ if __name__ == "__main__":
     from huggingface_hub import snapshot_download
 
     try:
-        print(snapshot_download(sys.argv[1], allow_patterns=_FILES))
+        print(snapshot_download(sys.argv[1], allow_patterns=_FILES, max_workers=1))
     except (OSError, ValueError) as error:
         sys.exit(str(error))

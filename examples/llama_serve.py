@@ -12,8 +12,9 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 
 import opgraph as og
-from llama_chat import PREFILL_TOKENS, add_decoder, model_parser
+from llama_chat import PREFILL_TOKENS, add_decoder
 from llama_checkpoint import Checkpoint
+from llama_options import model_parser
 from opgraph import ops
 
 BLOCK_SIZE = 16
@@ -116,13 +117,12 @@ def main() -> None:
     options = parser.parse_args()
 
     checkpoint = Checkpoint(options.model)
-    prompts = [checkpoint.encode_chat(text, options.max_tokens) for text in options.prompts]
+    prompts, decoder = checkpoint.encode_chats(options.prompts, options.max_tokens)
     program = build_model(checkpoint).compile(options.backend, precision=options.precision)
     print(f"{options.model} on {options.backend}, {program.precision} precision", file=sys.stderr)
     replies = serve(program, prompts, options.max_tokens, options.blocks, checkpoint.stop_tokens)
     for number, reply in replies:
-        text = checkpoint.tokenizer.decode(reply, skip_special_tokens=True)
-        print(f"> {options.prompts[number]}\n{text}\n", flush=True)
+        print(f"> {options.prompts[number]}\n{decoder.decode(reply)}\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -4,10 +4,12 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
+from tokenizers import Tokenizer, decoders, models
 
 import llama_chat
 import llama_serve
@@ -137,9 +139,9 @@ def test_the_chat_template():
     411 407 19712 8182 2 198 1 4093 198 26843 42222 216 33 1232 216 33
     4029 109 2 198 1 520 9531 198"""
     expected = list(map(int, from_transformers.split()))
-    assert checkpoint.encode_chat("Hi {{ 1 + 1 }}", 8) == expected
+    assert checkpoint.encode_chats(["Hi {{ 1 + 1 }}"], 8)[0] == [expected]
     with pytest.raises(og.ArgumentError, match="within the model's 8192 tokens"):
-        checkpoint.encode_chat("Hi", 8192)
+        checkpoint.encode_chats(["Hi"], 8192)
 
 
 def with_files(folder, files):
@@ -165,7 +167,8 @@ def test_a_template_gets_what_transformers_gives_it(tmp_path, start, expected):
     saved = {"bos_token": None, "chat_template": start + "{{ messages[0].content }}"}
     older = {"eos_token": {"content": "$"}}
     files = {"tokenizer_config.json": saved, "special_tokens_map.json": older}
-    assert bytes(with_files(tmp_path, files).encode_chat("Hi", 1)).decode() == expected + "Hi"
+    (prompt,), _ = with_files(tmp_path, files).encode_chats(["Hi"], 1)
+    assert bytes(prompt).decode() == expected + "Hi"
 
 
 @pytest.mark.parametrize(
@@ -175,12 +178,45 @@ def test_a_template_gets_what_transformers_gives_it(tmp_path, start, expected):
         ({"chat_template.jinja": "{{ 1 }}".encode("utf-16")}, "usable chat template .*utf-8"),
         ({"chat_template.jinja": b"{{ 1 + messages }}"}, "usable chat template .*operand"),
         ({"tokenizer_config.json": {"chat_template": [{"name": "a", "template": ""}]}}, "default"),
+        ({"chat_template.jinja": b"{{ raise_exception('no system turn') }}"}, "^no system turn$"),
         ({"tokenizer.json": b'{"model": '}, "usable tokenizer.json"),
     ],
 )
 def test_a_bad_tokenizer_is_refused_by_name(tmp_path, files, message):
     with pytest.raises(og.ModelFileError, match=message):
-        with_files(tmp_path, files).encode_chat("Hi", 1)
+        with_files(tmp_path, files).encode_chats(["Hi"], 1)
+
+
+def write_sentencepiece(folder):
+    """As in Llama 2: a mark for spaces, which the first word loses, and tokens for single bytes."""
+    tokens = ["▁a", "▁", "b", "▁▁c", *(f"<0x{byte:02X}>" for byte in range(256))]
+    tokenizer = Tokenizer(
+        models.BPE(dict(map(reversed, enumerate(tokens))), [], byte_fallback=True)
+    )
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    tokenizer.decoder = decoders.Sequence([*steps, decoders.Strip(" ", 1, 0)])
+    tokenizer.add_special_tokens(["<s>"])
+    tokenizer.add_tokens(["<think>"])
+    return with_files(folder, {"tokenizer.json": tokenizer.to_str().encode()})
+
+
+@pytest.mark.parametrize("is_smollm", [True, False])
+def test_replies_read_as_the_whole_tokenizer_decodes_them(tmp_path, is_smollm):
+    checkpoint = Checkpoint() if is_smollm else write_sentencepiece(tmp_path)
+    whole = Tokenizer.from_file(checkpoint.folder / "tokenizer.json").compile()
+    (prompt,), decoder = checkpoint.encode_chats(["b"], 1)
+    everything = list(range(whole.get_vocab_size()))
+    assert decoder.decode([*everything, len(everything)]) == whole.decode(everything)
+    reply = whole.encode("▁a 🦉é<s>▁<|im_end|>▁▁c<think>灯台b", add_special_tokens=False).ids
+    pieces = list(decoder.stream(prompt, reply))
+    assert len(pieces) > 5 and "\ufffd" not in "".join(pieces)
+    assert whole.decode(prompt) + "".join(pieces) == whole.decode(prompt + reply)
+
+
+def test_the_chat_stays_within_its_memory():
+    script = Path(__file__).parents[1] / "benchmarks/llama_memory.py"
+    table = subprocess.check_output([sys.executable, script, "--max-tokens", "4"], text=True)
+    assert 1 < float(table.split("|")[-2]) < 1.3
 
 
 def test_a_null_stop_token_leaves_that_of_the_config(tmp_path):
