@@ -52,8 +52,8 @@ def build_model(checkpoint: Checkpoint) -> og.Model:
 
     def attend(layer: int, query: og.Value, key: og.Value, value: og.Value) -> og.Value:
         keys, values = cached(f"keys_{layer}", key), cached(f"values_{layer}", value)
-        window = config.windows[layer]
-        return ops.paged_attention(query, keys, values, tables, lengths, window=window)
+        options = {"window": config.windows[layer], "assume_finite": True}
+        return ops.paged_attention(query, keys, values, tables, lengths, **options)
 
     add_decoder(model, checkpoint, attend)
     return model

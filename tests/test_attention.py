@@ -1,5 +1,7 @@
 """Attention and its caches, against the definition in float64."""
 
+import math
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -229,6 +231,48 @@ def test_caches_on_devices(check, vendor):
 )
 def test_decoding_copies_no_cache(model, sizes):
     assert "copy" not in model().compile().plan(tokens=1, **sizes).steps
+
+
+def cache_copies(backend, is_paged, dtype, assume_finite):
+    """How many times over one decoding step writes out as many elements as a full cache has."""
+    model, keys, heads, size = og.Model(), 4096, 2, 128
+    q, *new = (model.input(name, ("tokens", heads, size), dtype) for name in "qkv")
+    shape = (keys // 16, 16, heads, size) if is_paged else (1, heads, keys, size)
+    caches = [model.state(f"{name}_cache", shape, dtype) for name in "kv"]
+    if is_paged:
+        slots = model.input("slots", ("tokens",), "int64")
+        table = model.input("table", ("tokens", keys // 16), "int64")
+        written = [ops.reshape_and_cache(*pair, slots) for pair in zip(caches, new, strict=True)]
+        y = ops.paged_attention(q, *written, table, slots + 1, assume_finite=assume_finite)
+    else:
+        at = model.input("position", (), "int64")
+        q, *new = (x.transpose(1, 0, 2)[None] for x in (q, *new))
+        written = [ops.write_cache(*pair, at) for pair in zip(caches, new, strict=True)]
+        y = ops.attention(q, *written, causal=True, position=at, assume_finite=assume_finite)
+    for pair in zip(caches, written, strict=True):
+        model.update(*pair)
+    model.output("y", y)
+    plan = model.compile(backend).plan(tokens=1)
+    sizes = [
+        math.prod(plan.geometry(place)[0])
+        for launch in plan.launches
+        for place in launch.step.outputs
+        if place.buffer.kind != "state" or launch.step.operation.overwrites is None
+    ]
+    if backend != "ascend":  # whose stand-in asks for room to copy any view, transposed keys too
+        sizes += [kernel.workspace_bytes // np.dtype(dtype).itemsize for kernel in plan.kernels]
+    return sum(count // (keys * heads * size) for count in sizes)
+
+
+@pytest.mark.parametrize("is_paged", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "assume_finite"), [("float32", True), ("float16", True), ("float32", False)]
+)
+def test_decoding_makes_only_the_documented_copies(backend, is_paged, dtype, assume_finite):
+    gathered, cleared = 2 * is_paged, not assume_finite
+    widened = 2 * (dtype == "float16" and backend == "mlu")
+    expected = 0 if backend == "cpu" else gathered + cleared + widened
+    assert cache_copies(backend, is_paged, dtype, assume_finite) == expected
 
 
 def check_full_cache_behind_experts(backend):

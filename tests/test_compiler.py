@@ -109,6 +109,15 @@ def test_a_chain_with_branches_broadcasts_and_norms_is_one_step():
     assert len(steps(function, X, np.ones((4, 8), np.int16))) == 1
 
 
+def test_a_product_widens_its_own_operand_through_transposes():
+    def function(x, y):
+        return x @ y.astype("float32").transpose(1, 0, 2).transpose(0, 2, 1)
+
+    x, y = noise(2, 4, 8), noise(5, 2, 8, dtype=np.float16)
+    assert steps(function, x, y) == ["matmul"]
+    assert_close(run(function, x, y), x @ y.astype(np.float64).transpose(1, 2, 0))
+
+
 def test_a_product_takes_its_bias_activation_and_residual():
     weight = noise(8, 8)
     found = steps(lambda x: x + ops.silu(ops.linear(x, weight, BIAS)), X)

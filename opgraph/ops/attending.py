@@ -77,6 +77,7 @@ def paged_attention(
     bias: Any = None,
     window: int | None = None,
     scale: float | None = None,
+    assume_finite: bool = False,
 ) -> Value:
     """Each token of q [tokens, heads, size] sees the first `lengths` keys of its row of blocks.
 
@@ -89,5 +90,5 @@ def paged_attention(
         bias = bias if isinstance(bias, Value) else np.asarray(bias)
         bias = bias[..., None, :] if bias.ndim else bias
     paging = {"block_table": block_table, "lengths": lengths, "position": position, "bias": bias}
-    queries = q[:, :, None]
-    return attention(queries, key_cache, value_cache, window=window, scale=scale, **paging)[:, :, 0]
+    options: dict[str, Any] = {"window": window, "scale": scale, "assume_finite": assume_finite}
+    return attention(q[:, :, None], key_cache, value_cache, **options, **paging)[:, :, 0]

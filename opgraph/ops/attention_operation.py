@@ -117,7 +117,9 @@ class Attention(Operation):
     def decompose(self, q: Value, k: Value, v: Value, *extras: Value) -> Value:
         given = self.named(extras)
         k, v, visible = self.dense_operands(q, k, v, *extras)
-        products = _grouped_product(widened(q), swapaxes(k, 2, 3))
+        wide = widened(q)
+        # A backend that must widen the keys then does so from dense ones.
+        products = _grouped_product(wide, swapaxes(k.astype(wide.dtype), 2, 3))
         scale = rsqrt(like(products, q.shape[3])) if self.scale is None else float(self.scale)
         scores = products * scale
         if self.literal and visible is not None:
@@ -196,9 +198,13 @@ def _per_row(x: Value) -> Value:
 
 
 def _unpaged(cache: Value, table: Value) -> Value:
+    """Each head's entries are gathered on their own, so that no transposing copy has to follow."""
     blocks, block_size, heads, size = cache.shape
-    pages = gather(cache, minimum(maximum(table.astype(dtypes.INT64), 0), blocks - 1))
-    return swapaxes(pages.reshape([table.shape[0], table.shape[1] * block_size, heads, size]), 1, 2)
+    batch, width = table.shape
+    block = minimum(maximum(table.astype(dtypes.INT64), 0), blocks - 1)
+    slots = block[:, :, None] * block_size + arange(table, block_size)
+    rows = slots.reshape([batch, 1, width * block_size]) * heads + arange(table, heads)[:, None]
+    return gather(cache.reshape([blocks * block_size * heads, size]), rows)
 
 
 def _grouped_product(a: Value, b: Value) -> Value:

@@ -18,7 +18,7 @@ _SIMPLIFIED = (ops.View, ops.Cast, ops.Copy, ops.Multiply, ops.Divide, ops.Power
 
 
 def simplify(graph: Graph, target: Target) -> Graph:
-    widened: dict[str, str] = {}
+    widened: dict[str, tuple[str, tuple[ops.Transpose, ...]]] = {}  # from what, and how turned
     views = ViewChains()
 
     def rule(node: Node, builder: GraphBuilder) -> Sequence[str] | None:
@@ -37,7 +37,10 @@ def simplify(graph: Graph, target: Target) -> Graph:
             case ops.Reshape() | ops.BroadcastTo() | ops.Cast() | ops.Copy() if is_same:
                 return [x.name]
             case ops.Cast(dtype) if is_narrower_float(x.dtype, dtype):
-                widened[node.outputs[0]] = x.name
+                widened[node.outputs[0]] = x.name, ()
+            case ops.Transpose() if x.name in widened:
+                source, turns = widened[x.name]
+                widened[node.outputs[0]] = source, (*turns, node.operation)
             case ops.Multiply() | ops.Divide() | ops.Power() if scalar == 1 and is_same:
                 return [x.name]
             case ops.Power() if scalar == 2 and is_same:
@@ -47,9 +50,12 @@ def simplify(graph: Graph, target: Target) -> Graph:
                 with builder.standing_for(node.origins):
                     return [(x * x * x).name]
             case ops.Matmul() if node.inputs[1] in widened:
-                narrow = ops.Value(builder, widened[node.inputs[1]])
-                if target.declines(node.operation, [x.desc, narrow.desc]) is None:
+                source, turns = widened[node.inputs[1]]
+                narrow, shape = ops.Value(builder, source), builder.descs[node.inputs[1]].shape
+                if target.declines(node.operation, [x.desc, narrow.desc.with_shape(shape)]) is None:
                     with builder.standing_for(node.origins):
+                        for turn in turns:
+                            narrow = turn(narrow)
                         return [node.operation(x, narrow).name]
         return None
 
