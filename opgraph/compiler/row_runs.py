@@ -17,7 +17,7 @@ from opgraph.ir.dims import Dim
 from opgraph.ops.identity import is_built_in
 
 _MAPS = (ops.Elementwise, ops.Fused, ops.CopyRows)
-_PRODUCTS = (ops.Matmul, ops.QuantizedMatmul)
+_PRODUCTS = (ops.Matmul, ops.QuantizedMatmul, ops.ByteMatmul)
 
 # Every tile reads all the weights again, so they must be few beside the steps that are saved.
 _LARGEST_WEIGHT_BYTES = 4 << 20
