@@ -24,10 +24,10 @@ class FreeList:
         index = bisect.bisect_left(self._by_size, (size, 0))
         if index == len(self._by_size):
             return None
-        found, start = self._by_size[index]
-        self._remove(start)
+        found, start = self._by_size.pop(index)
+        del self._start_of[self._end_of.pop(start)]
         if found > size:
-            self.give(start + size, found - size)
+            self._add(start + size, start + found)
         return start
 
     def take_range_before(self, end: int) -> int:
@@ -42,6 +42,9 @@ class FreeList:
         start = self.take_range_before(start)
         if end in self._end_of:
             end = self._remove(end)
+        self._add(start, end)
+
+    def _add(self, start: int, end: int) -> None:
         self._end_of[start], self._start_of[end] = end, start
         bisect.insort(self._by_size, (end - start, start))
 

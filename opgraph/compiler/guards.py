@@ -6,11 +6,14 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from opgraph import ops
-from opgraph.ir.desc import TensorDesc, require_shape, widest_shape
-from opgraph.ir.dims import Bindings
+from opgraph.ir import dims
+from opgraph.ir.desc import TensorDesc, product, require_shape, widest_shape
+from opgraph.ir.dims import Bindings, Shape
 from opgraph.ir.graph import Graph
 from opgraph.ir.origin import Blame, Origin
 from opgraph.ops.identity import key_of
+
+_TAKE_ANY_SIZES = (ops.Transpose, ops.Gather, ops.Sum, ops.Mean, ops.Softmax, ops.LogSoftmax)
 
 
 class Guard(NamedTuple):
@@ -55,7 +58,17 @@ def _always_holds(operation: ops.Operation, inputs: Sequence[TensorDesc]) -> boo
     if type(operation) is ops.Matmul:
         a, b = (desc.shape for desc in inputs)
         return a[-1:] == b[-2:-1] and widest_shape([a[:-2], b[:-2]]) is not None
-    return type(operation) is ops.Transpose
+    if type(operation) is ops.Reshape:
+        sizes = operation.shape
+        return _are_plain(sizes) and product(sizes) == product(inputs[0].shape)
+    if type(operation) is ops.Sizes:
+        return _are_plain(dims.as_dims(operation.sizes))
+    return type(operation) in _TAKE_ANY_SIZES
+
+
+def _are_plain(sizes: Shape) -> bool:
+    """Whether each is a count or a name, and so has a value that is not negative."""
+    return all(size >= 0 if isinstance(size, int) else dims.name_of(size) for size in sizes)
 
 
 def _is_traced(operation: ops.Operation) -> bool:

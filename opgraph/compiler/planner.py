@@ -66,8 +66,8 @@ def _events(lifetimes: Sequence[Lifetime]) -> list[tuple[int, bool, int, int]]:
 def _in_time_order(lifetimes: Sequence[Lifetime]) -> Arena:
     free, top = FreeList(), 0
     offsets = [0] * len(lifetimes)
-    for _, releases, _, index in _events(lifetimes):
-        size = lifetimes[index].size
+    for _, releases, minus_size, index in _events(lifetimes):
+        size = -minus_size
         if releases:
             free.give(offsets[index], size)
             continue
