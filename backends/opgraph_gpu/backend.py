@@ -52,6 +52,7 @@ class GpuBackend(og.VendorBackend):
     version_pattern: ClassVar[str]
     """Finds the major and the minor version in the runtime's header."""
     precision_modes: ClassVar = {"default": {"enable_tf32": False}, "tf32": {"enable_tf32": True}}
+    compiles_in_parallel = True
     max_fused_instructions = 40
     max_fused_inputs = 20
 

@@ -45,6 +45,7 @@ class MluBackend(Expanding, og.VendorBackend):
     """Options: `enable_tf32`, and `bang`, `tile`, `tasks` and `task_type` for the BANG C kernel."""
 
     name = "mlu"
+    compiles_in_parallel = True
     sdk = og.Sdk(
         title="Cambricon Neuware",
         variables=("NEUWARE_HOME",),

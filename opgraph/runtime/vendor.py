@@ -52,6 +52,8 @@ class VendorBackend(Backend):
 
     name: ClassVar[str]
     sdk: ClassVar[Sdk]
+    compiles_in_parallel: ClassVar[bool] = False
+    """Whether the steps of `compile_commands`, but for the last, may run at the same time."""
 
     @classmethod
     def compile_commands(cls, root: Path, output: Path) -> Sequence[Sequence[str]]:
@@ -85,13 +87,19 @@ class VendorBackend(Backend):
         """Compile the library, by default into the package. A failure leaves the old one."""
         import subprocess  # slow to import, so only on first use
         import tempfile
+        from concurrent.futures import ThreadPoolExecutor
+
+        def run(command: Sequence[str]) -> None:
+            subprocess.run(command, check=True, capture_output=True, errors="replace")
 
         root, output = cls.sdk.require(), output or cls._installed_library()
         try:
             with tempfile.TemporaryDirectory(dir=output.parent) as folder:
                 built = Path(folder, output.name)
-                for command in cls.compile_commands(root, built):
-                    subprocess.run(command, check=True, capture_output=True, errors="replace")
+                *steps, last = cls.compile_commands(root, built)
+                with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+                    list((pool.map if cls.compiles_in_parallel else map)(run, steps))
+                run(last)
                 built.replace(output)
         except subprocess.CalledProcessError as error:
             raise BackendError(

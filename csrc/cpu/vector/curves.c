@@ -13,12 +13,20 @@
 
 #include "tile_loops.h"
 
-#define TRIGONOMETRY(X)                                                                          \
-  X(sin, float32, 1, 16)                                                                         \
-  X(cos, float32, 1, 16)                                                                         \
-  X(tan, float32, 1, 32) X(asin, float32, 1, 24) X(acos, float32, 1, 24) X(atan, float32, 1, 24) \
-      X(sinh, float32, 1, 24) X(cosh, float32, 1, 24) X(asinh, float32, 1, 40)                   \
-          X(acosh, float32, 1, 40) X(atanh, float32, 1, 40)
+// clang-format off
+#define TRIGONOMETRY(X)    \
+  X(sin, float32, 1, 16)   \
+  X(cos, float32, 1, 16)   \
+  X(tan, float32, 1, 32)   \
+  X(asin, float32, 1, 24)  \
+  X(acos, float32, 1, 24)  \
+  X(atan, float32, 1, 24)  \
+  X(sinh, float32, 1, 24)  \
+  X(cosh, float32, 1, 24)  \
+  X(asinh, float32, 1, 40) \
+  X(acosh, float32, 1, 40) \
+  X(atanh, float32, 1, 40)
+// clang-format on
 
 #define FLOAT64_CURVES(X)    \
   X(exp, float64, 1, 30)     \

@@ -6,8 +6,10 @@
 
 #include "../isa.h"
 
-#if defined(__x86_64__)
+#if defined(__AVX2__)
 #include <immintrin.h>
+#elif defined(__x86_64__)
+#include <emmintrin.h> /* far quicker to parse */
 #endif
 
 #if defined(__AVX512F__)
