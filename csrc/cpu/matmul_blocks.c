@@ -18,7 +18,8 @@ enum {
   PACKED_ROW_BYTES = 2048,
   PACKED_TASKS_PER_THREAD = 16,
   MOST_ROWS_STREAMING = 6 * STRIP_ROWS, /* with more, fetching b takes a small part of the time */
-  TALLEST_BAND = 4 * STRIP_ROWS,        /* of windows, which must stay in L1 */
+  MOST_ROWS_STREAMING_NARROW = 22 * STRIP_ROWS,
+  TALLEST_BAND = 4 * STRIP_ROWS, /* of windows, which must stay in L1 */
   /* With more, blocks are tall, so that many rows share each copy, and as wide as L2 allows. */
   TALL_BLOCK_ROWS = 2048,
   TALL_ROW_BYTES = 8192,
@@ -33,6 +34,15 @@ enum {
 
 static bool has_plain_panels(const matmul_kernel *self) {
   return self->is_packed && self->method.group == 1;
+}
+
+static bool is_large_weight(const matmul_kernel *self) {
+  return has_plain_panels(self) && !self->gather_windows && self->depth >= SUM_RUN &&
+         self->depth * nest_columns(&self->loops) * self->size > PACKED_B_BYTES;
+}
+
+static bool has_narrow_panels(const matmul_kernel *self) {
+  return self->panel_columns * self->size <= CACHE_LINE && self->b_size == self->size;
 }
 
 static void set_blocks(matmul_kernel *self, int64_t row_blocks, int64_t column_blocks) {
@@ -50,10 +60,8 @@ static void choose_small_blocks(matmul_kernel *self) {
   const int64_t planes = nest_planes(&self->loops), width = self->panel_columns;
   int64_t block_bytes = BLOCK_COLUMN_BYTES, runs = BLOCK_RUNS;
   if (rows <= STRIP_ROWS / 2) block_bytes *= 2; /* b is read once, so L2 does not matter */
-  const bool is_large =
-      self->depth >= SUM_RUN && self->depth * columns * self->size > PACKED_B_BYTES;
-  if (has_plain_panels(self) && is_large && !self->gather_windows) {
-    const bool is_narrow = width * self->size <= CACHE_LINE && self->b_size == self->size;
+  if (is_large_weight(self)) {
+    const bool is_narrow = has_narrow_panels(self);
     if (rows > (is_narrow ? STRIP_ROWS / 2 : STRIP_ROWS)) {
       /* Each block is prefetched beside the one before, so a small first one arrives sooner. */
       block_bytes = larger(width * self->size, 2 * CACHE_LINE);
@@ -162,6 +170,14 @@ static void choose_tall_blocks(matmul_kernel *self, const cpu_isa *isa) {
   self->band_rows = smaller(self->block_rows, band);
 }
 
+/* Narrow panels stream as well as they would be kept, unless they are too few to share a. */
+static bool has_few_rows(const matmul_kernel *self) {
+  const int64_t rows = nest_rows(&self->loops);
+  return rows <= MOST_ROWS_STREAMING ||
+         (is_large_weight(self) && has_narrow_panels(self) &&
+          rows <= smaller(MOST_ROWS_STREAMING_NARROW, nest_columns(&self->loops)));
+}
+
 void choose_blocks(matmul_kernel *self, const og_device *device) {
   const int64_t rows = nest_rows(&self->loops), columns = nest_columns(&self->loops);
   /* A product of few rows is bound by reading b, which costs about as much as four rows. */
@@ -172,7 +188,7 @@ void choose_blocks(matmul_kernel *self, const og_device *device) {
   const bool is_copied = !self->is_packed && !self->is_dotted && !self->method.quantize;
   const int64_t bytes = ((rows + columns) * self->depth + rows * columns) * self->size;
   if (is_copied) self->is_tall = rows > MOST_ROWS_UNPACKED;
-  else self->is_tall = has_plain_panels(self) && rows > MOST_ROWS_STREAMING && bytes > TALL_B_BYTES;
+  else self->is_tall = has_plain_panels(self) && !has_few_rows(self) && bytes > TALL_B_BYTES;
   if (!self->is_tall) choose_small_blocks(self);
   else if (self->is_packed) choose_packed_blocks(self);
   else choose_tall_blocks(self, device->isa);

@@ -2,6 +2,8 @@
 
 #include "signals.h"
 
+enum { LINE_BYTES = 64, PREFETCHED_BYTES = 1024 };
+
 typedef struct {
   const og_execution *execution;
   const og_tiling *tiling;
@@ -18,6 +20,19 @@ static bool launch_once(const og_kernel *kernel, void *const *pointers) {
   return has_run && fault.code == OG_NO_FAULT;
 }
 
+/* A tile takes too little of a caller's array for the hardware to see a stream in it. */
+static void prefetch_arrays(const tiling_job *job, const og_tile_step *step, int64_t row) {
+  const og_tile_address *at = job->tiling->addresses + step->first_address;
+  for (int32_t k = 0; k < step->address_count; k++, at++) {
+    if (at->slot < OG_FIRST_ARRAY_SLOT) continue;
+    const uintptr_t start =
+        job->execution->slots[at->slot] + (uintptr_t)(at->offset + row * at->row_bytes);
+    const int64_t bytes = at->row_bytes * job->tiling->height;
+    for (int64_t done = 0; done < bytes && done < PREFETCHED_BYTES; done += LINE_BYTES)
+      __builtin_prefetch((const char *)(start + (uintptr_t)done), 0, 2);
+  }
+}
+
 static void run_task(void *argument, int64_t number, int32_t thread) {
   tiling_job *job = argument;
   const og_tiling *tiling = job->tiling;
@@ -28,7 +43,9 @@ static void run_task(void *argument, int64_t number, int32_t thread) {
   const bool is_last = row + tiling->height >= tiling->rows;
   const int32_t *start = tiling->starts + task % tiling->group_count;
   const og_tile_step *const end = tiling->steps + start[1];
+  const bool cuts_rows = tiling->height < tiling->rows;
   for (const og_tile_step *step = tiling->steps + start[0]; step < end; step++) {
+    if (cuts_rows && step + 1 < end) prefetch_arrays(job, step + 1, row);
     const og_tile_address *at = tiling->addresses + step->first_address;
     void *pointers[step->address_count];
     for (int32_t k = 0; k < step->address_count; k++, at++)
