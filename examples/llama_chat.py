@@ -13,7 +13,7 @@ import numpy as np
 
 import opgraph as og
 from llama_checkpoint import Checkpoint
-from llama_options import chat_options
+from llama_options import chat_options, run_command
 from opgraph import ops
 
 Attend = Callable[[int, og.Value, og.Value, og.Value], og.Value]
@@ -26,14 +26,14 @@ def add_decoder(
     model: og.Model, checkpoint: Checkpoint, attend: Attend, group: og.Group | None = None
 ) -> None:
     """Everything but the cache. It predicts the token after each of the `wanted` ones."""
-    config, weights = checkpoint.config, checkpoint.weights
+    config, load = checkpoint.config, checkpoint.weight
     ids, positions = (model.input(name, ("tokens",), "int64") for name in ("ids", "positions"))
     wanted = model.input("wanted", ("predictions",), "int64")
     cos, sin = ops.rotary_tables(positions[:, None], config.rotary_frequencies)
 
     def linear(name: str, x: og.Value, shape: tuple[int, int], spread: Callable) -> og.Value:
-        weight = weights.expect(f"{name}.weight", shape)
-        bias = weights.expect(f"{name}.bias", shape[:1]) if config.has_bias(name) else None
+        weight = load(f"{name}.weight", shape)
+        bias = load(f"{name}.bias", shape[:1]) if config.has_bias(name) else None
         return spread(x, weight, group, bias) if group else ops.linear(x, weight, bias)
 
     def outward(name: str, x: og.Value, width: int) -> og.Value:
@@ -43,7 +43,7 @@ def add_decoder(
         return linear(name, x, (config.width, width), ops.row_parallel_linear)
 
     def norm(name: str, x: og.Value) -> og.Value:
-        return ops.rms_norm(x, weights.expect(f"{name}.weight", x.shape[-1:]), eps=config.eps)
+        return ops.rms_norm(x, load(f"{name}.weight", x.shape[-1:]), eps=config.eps)
 
     def heads(name: str, x: og.Value, count: int) -> og.Value:
         projected = outward(f"{name}_proj", x, count * config.head_size)
@@ -64,14 +64,15 @@ def add_decoder(
         gate, up = (outward(f"{name}.{part}_proj", x, config.inner) for part in ("gate", "up"))
         return inward(f"{name}.down_proj", ops.silu(gate) * up, config.inner)
 
-    table = weights.expect("model.embed_tokens.weight", (config.vocabulary, config.width))
+    table = load("model.embed_tokens.weight", (config.vocabulary, config.width))
     x = ops.gather(table, ids).astype("float32")
     for layer in range(config.layers):
         name = f"model.layers.{layer}"
         x = x + attention(f"{name}.self_attn", layer, norm(f"{name}.input_layernorm", x))
         x = x + feed_forward(f"{name}.mlp", norm(f"{name}.post_attention_layernorm", x))
-    head = table if config.is_tied else weights.expect("lm_head.weight", table.shape)
+    head = table if config.is_tied else load("lm_head.weight", table.shape)
     model.output("logits", ops.linear(norm("model.norm", ops.gather(x, wanted)), head))
+    checkpoint.warn_of_unused_weights()
 
 
 def build_model(checkpoint: Checkpoint, group: og.Group | None = None) -> og.Model:
@@ -148,7 +149,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except og.OpGraphError as error:
-        sys.exit(f"error: {error}")
+    run_command(main)

@@ -153,10 +153,33 @@ class Checkpoint:
         self.weights = og.open_weights(self.folder)
         stops = self._read("generation_config.json").get("eos_token_id")
         stops = saved.get("eos_token_id") if stops is None else stops
-        self.stop_tokens = set(stops if isinstance(stops, list) else [stops])
+        stops = [] if stops is None else stops if isinstance(stops, list) else [stops]
+        if not all(type(stop) is int for stop in stops):
+            _refuse(f"expected whole numbers as eos_token_id in {self.folder}, found {stops}")
+        self.stop_tokens = set(stops)
+        # Older files also hold the rotary frequencies, and some a copy of a tied embedding.
+        self._unused = {name for name in self.weights if not name.endswith(".inv_freq")}
+        self._unused.discard("lm_head.weight")
+
+    def weight(self, name: str, shape: Iterable[int]) -> Any:
+        """Unread, until the model is compiled."""
+        found = self.weights.expect(name, shape)
+        if "float" not in found.dtype.name:
+            _refuse(f"expected floats as {found.label}, found {found.dtype}")
+        self._unused.discard(name)
+        return found
+
+    def warn_of_unused_weights(self) -> None:
+        """They suggest a model that differs from what config.json says."""
+        if self._unused:
+            count, first = len(self._unused), min(self._unused)
+            print(f"warning: {count} weight(s) are not used, such as {first}", file=sys.stderr)
 
     def encode_chats(self, texts: list[str], reply_tokens: int) -> tuple[list[list[int]], Decoder]:
         """Each text as a user's turn in the model's chat template, or plain if it has none."""
+        for text in texts:
+            if any("\ud800" <= letter <= "\udfff" for letter in text):  # undecoded bytes of argv
+                raise og.ArgumentError(f"expected a prompt in UTF-8, found {text!r}")
         saved = self._read("special_tokens_map.json") | self._read("tokenizer_config.json")
         command = [sys.executable, Path(__file__).with_name("llama_tokenize.py")]
         request = pickle.dumps((self.folder, saved, texts))
@@ -183,6 +206,8 @@ class Checkpoint:
 
 def _download(name: str) -> Path:
     """In a process of its own, because the hub's client would keep 20 MB for the whole chat."""
+    if name.startswith(("/", ".", "~")):
+        _refuse(f"expected a folder at {name}, found none")
     fetch = subprocess.run([sys.executable, __file__, name], stdout=subprocess.PIPE, text=True)
     if fetch.returncode:
         _refuse(f"expected a folder or a model on the hub, found {name!r}")
@@ -192,7 +217,7 @@ def _download(name: str) -> Path:
 if __name__ == "__main__":
     from huggingface_hub import snapshot_download
 
-    try:
+    try:  # on one connection: under a very long HF_HUB_ETAG_TIMEOUT, httpcore2 cannot open more
         print(snapshot_download(sys.argv[1], allow_patterns=_FILES, max_workers=1))
     except (OSError, ValueError) as error:
         sys.exit(str(error))

@@ -3,13 +3,28 @@
 import argparse
 import os
 import random
+import signal
 import sys
+from collections.abc import Callable
 
 import numpy as np
 
 import opgraph as og
 from llama_checkpoint import DEFAULT_MODEL
 from opgraph_cpu.cores import usable_cores
+
+
+def run_command(main: Callable[[], None]) -> None:
+    """With no traceback for bad input, Ctrl-C or a reader that has seen enough."""
+    try:
+        main()
+    except og.OpGraphError as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
+        sys.exit(128 + signal.SIGPIPE)
 
 
 def model_parser(description: str) -> argparse.ArgumentParser:

@@ -14,7 +14,7 @@ import numpy as np
 import opgraph as og
 from llama_chat import PREFILL_TOKENS, add_decoder
 from llama_checkpoint import Checkpoint
-from llama_options import model_parser
+from llama_options import model_parser, run_command
 from opgraph import ops
 
 BLOCK_SIZE = 16
@@ -126,7 +126,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except og.OpGraphError as error:
-        sys.exit(f"error: {error}")
+    run_command(main)

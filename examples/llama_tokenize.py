@@ -50,7 +50,7 @@ def render(folder: Path, saved: dict[str, Any], text: str) -> str | None:
         }
         turn = {"messages": [{"role": "user", "content": text}], "add_generation_prompt": True}
         chat = jinja.from_string(template).render(**turn, **special, tools=None, documents=None)
-    except (jinja2.TemplateError, KeyError, TypeError, ValueError) as error:
+    except Exception as error:  # a template can raise anything
         sys.exit(f"expected a usable chat template in {folder}, found {error!r}")
     return chat or sys.exit(f"expected a chat template in {folder}, found an empty one")
 

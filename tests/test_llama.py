@@ -1,6 +1,7 @@
 """The Llama examples. against_transformers.py compares them with that library."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -45,6 +46,12 @@ def test_each_layer_has_four_products_and_no_copy(folder):
 def test_greedy_tokens(folder):
     found = llama_chat.generate(compiled(llama_chat, folder), PROMPTS[0], 20)
     assert list(found) == tiny_llama.greedy(folder, PROMPTS[0], 20)
+
+
+def test_decoding_plans_once(tmp_path, backend):
+    program = compiled(llama_chat, tiny_llama.write(tmp_path), backend)
+    assert len(list(llama_chat.generate(program, PROMPTS[0], 5))) == 5
+    assert program.plan_cache_info().misses == 2  # the prompt's, and that of one token
 
 
 def test_a_device_gives_the_tokens_of_the_cpu(folder, vendor):
@@ -115,6 +122,8 @@ def test_a_full_cache_stays_as_it_was(folder):
             {"model_type": "qwen2", "use_sliding_window": True, "layer_types": ["full_attention"]},
             "number of layer_types among 2 .* found 1",
         ),
+        ({"eos_token_id": "</s>"}, "whole numbers as eos_token_id .* found .'</s>'"),
+        ({"dtype": "int8"}, "expected floats as weight 'model.embed_tokens.weight' .* found int8"),
         ({"attention_bias": True}, "model.layers.0.self_attn.q_proj.bias"),
         ({"replaced": {"lm_head": None}}, "lm_head.weight"),
         ({"replaced": {"model.layers.1.mlp.up_proj": (48, 80)}}, r"layers.1.mlp.up_proj.*48, 80"),
@@ -123,6 +132,18 @@ def test_a_full_cache_stays_as_it_was(folder):
 def test_a_bad_checkpoint_is_refused_by_name(tmp_path, changes, message):
     with pytest.raises(og.OpGraphError, match=message):
         compiled(llama_chat, tiny_llama.write(tmp_path, **changes))
+
+
+@pytest.mark.parametrize(
+    "changes, warning",
+    [
+        ({"tie_word_embeddings": True}, ""),
+        ({"num_hidden_layers": 1}, r"warning: 9 weight.* such as model.layers.1.\S+\n"),
+    ],
+)
+def test_weights_that_the_config_leaves_out_are_named(tmp_path, capsys, changes, warning):
+    llama_chat.build_model(Checkpoint(tiny_llama.write(tmp_path, **changes)))
+    assert re.fullmatch(warning, capsys.readouterr().err)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -179,6 +200,7 @@ def test_a_template_gets_what_transformers_gives_it(tmp_path, start, expected):
         ({"chat_template.jinja": b"{{ 1 + messages }}"}, "usable chat template .*operand"),
         ({"tokenizer_config.json": {"chat_template": [{"name": "a", "template": ""}]}}, "default"),
         ({"chat_template.jinja": b"{{ raise_exception('no system turn') }}"}, "^no system turn$"),
+        ({"chat_template.jinja": b"{{ 1 / 0 }}"}, "^expected a usable chat template .*by zero"),
         ({"tokenizer.json": b'{"model": '}, "usable tokenizer.json"),
     ],
 )
@@ -228,6 +250,22 @@ def test_a_null_stop_token_leaves_that_of_the_config(tmp_path):
 def test_a_file_is_not_taken_for_a_name_on_the_hub(tmp_path):
     with pytest.raises(og.ModelFileError, match="expected the folder of a model"):
         Checkpoint(f"{tiny_llama.write(tmp_path)}/model.safetensors")
+    with pytest.raises(og.ModelFileError, match=r"expected a folder at .*absent, found none"):
+        Checkpoint(f"{tmp_path}/absent")
+
+
+def test_a_prompt_in_another_encoding_is_refused(tmp_path):
+    with pytest.raises(og.ArgumentError, match="expected a prompt in UTF-8"):
+        with_files(tmp_path, {}).encode_chats([os.fsdecode(b"caf\xe9")], 1)
+
+
+def test_the_chat_ends_quietly_when_its_reader_has_gone(tmp_path):
+    command = [sys.executable, llama_chat.__file__, "--prompt", "A", "--model"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*command, with_files(tmp_path, {}).folder], **pipes) as chat:
+        chat.stdout.close()
+        assert chat.stderr.read().endswith("default precision\n")
+    assert chat.returncode == 141
 
 
 @pytest.mark.parametrize("example, flags", [(llama_chat, ["--prompt"]), (llama_serve, [])])
