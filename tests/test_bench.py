@@ -155,7 +155,7 @@ def test_strict_takes_every_boolean_word(bench, words, status):
         ("model.onnx --repeat 0", "1 or more for --repeat"),
         ("model.onnx --device /device:TPU:0", "installed backend .* found 'tpu'"),
         ("model.onnx --option speed=9", "speed"),
-        ("model.onnx --option name=x", "found ..name"),
+        ("model.onnx --option name=x", "found .name"),
         ("model.onnx --option threads=1 --threads 2", "found ..threads"),
         ("model.onnx --option fallback=x", "options of the backend"),
         ("model.onnx --feeds model.onnx", "expected an .npz file"),

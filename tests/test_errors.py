@@ -45,6 +45,8 @@ BUILDING = [
     (lambda m, x: x[::0], og.ShapeError, ["step"]),
     (lambda m, x: x[0, 0, 0], og.ShapeError, ["at most 2 axes"]),
     (lambda m, x: x[[True, False]], og.DTypeError, ["integer", "bool"]),
+    (lambda m, x: x[x > 0], og.DTypeError, ["a mask", "ops.where"]),
+    (lambda m, x: x.__setitem__(0, 1), og.GraphError, ["cannot be changed", "ops.scatter"]),
     (lambda m, x: ops.split(x, 2, axis=1), og.ShapeError, ["split", "size of 3", "found 2"]),
     (lambda m, x: ops.concat([x, x.T]), og.ShapeError, ["concat", "[3, 3]", "[3, 2]"]),
     (lambda m, x: ops.layer_norm(x, np.ones(2)), og.ShapeError, ["layer_norm", "weight", "[2]"]),
@@ -198,6 +200,11 @@ def test_a_size_that_no_input_defines():
         model.compile()
 
 
+def test_a_plan_needs_each_named_size():
+    with pytest.raises(og.ShapeError, match=r"found none for \['n'\]"):
+        lookup_program().plan()
+
+
 def test_an_exhausted_pool_names_the_node_and_recovers():
     model = og.Model()
     x = model.input("x", ["n", 8])
@@ -217,7 +224,8 @@ def test_an_exhausted_pool_names_the_node_and_recovers():
         ({"backend": 0}, "'ascend:1'"),
         ({"threads": 0}, "threads"),
         ({"isa": "mmx"}, "baseline.*mmx"),
-        ({"thread": 2}, "threads and isa"),
+        ({"thread": 2}, r"backend \(threads, isa\), found 'thread'; did you mean 'threads'"),
+        ({"check_numeric": True}, "did you mean 'check_numerics'"),
         ({"skip": ["fusion"]}, "fuse.*'fusion'"),
     ],
 )

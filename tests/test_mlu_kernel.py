@@ -170,7 +170,7 @@ def test_what_the_kernel_declines_goes_to_cnnl(standin, function, other):
         ({"tasks": True}, "tasks to be an int from 1"),
         ({"tasks": 65536}, "tasks to be an int from 1 to 65535"),
         ({"bang": "no"}, "True or False for bang"),
-        ({"tiles": 4}, r"options among enable_tf32.* found \['tiles'\]"),
+        ({"tiles": 4}, r"backend \(enable_tf32.* found 'tiles'; did you mean 'tile'"),
     ],
 )
 def test_bad_options_are_refused_when_compiling(standin, options, message):

@@ -60,6 +60,12 @@ def test_tf32_is_off_unless_it_is_asked_for(standin, monkeypatch, variable):
     assert product_error(enable_tf32=False) < 5e-5
 
 
+def test_a_program_says_that_tf32_is_on():
+    model, _ = build(ops.relu, noise(8))
+    assert "on musa:0, default precision:" in repr(model.compile("musa"))
+    assert "reduced precision, enable_tf32:" in repr(model.compile("musa", enable_tf32=True))
+
+
 def test_the_opgraph_name_outranks_the_musa_name(monkeypatch):
     monkeypatch.setenv("MUSA_ENABLE_TF32", "1")
     monkeypatch.setenv("OPGRAPH_ENABLE_TF32", "0")
@@ -84,7 +90,7 @@ def test_the_transfer_switches_have_musa_names(standin, monkeypatch, variables, 
 
 
 def test_a_bad_option_is_refused():
-    with pytest.raises(og.ArgumentError, match=r"enable_tf32 or .* capture .*found \['tf32'\]"):
+    with pytest.raises(og.ArgumentError, match=r"backend \(enable_tf32\), found 'tf32'"):
         og.Context("musa", tf32=True)
     with pytest.raises(og.ArgumentError, match="True or False for enable_tf32, found 'no'"):
         og.Context("musa", enable_tf32="no")

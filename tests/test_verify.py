@@ -38,6 +38,9 @@ def test_verify_passes_a_right_program_and_names_the_first_wrong_node(monkeypatc
     monkeypatch.setattr(assembler.Assembler, "_emit", faulty)
     with pytest.raises(og.VerificationError, match=r"^node 'squashed'.*fused with.*'hidden'"):
         pipeline().compile(verify=True).run(feeds)
+    bound = pipeline().compile(verify=True).bind(feeds)
+    with pytest.raises(og.VerificationError, match=r"^node 'squashed'"):
+        bound.run()
 
 
 def test_verify_updates_state_once():
@@ -48,3 +51,5 @@ def test_verify_updates_state_once():
     state = program.new_state()
     program.run({"x": [3]}, state=state)
     assert state["total"].numpy().tolist() == [3, 0]
+    program.bind({"x": np.float32([4])}, state=state).run()
+    assert state["total"].numpy().tolist() == [7, 0]

@@ -81,10 +81,7 @@ class AscendBackend(Expanding, og.VendorBackend):
 
     @classmethod
     def device_options(cls, options: Mapping[str, Any]) -> Mapping[str, int]:
-        if unknown := options.keys() - {"reduced_precision"}:
-            raise og.ArgumentError(
-                f"expected the option reduced_precision, found {sorted(unknown)}"
-            )
+        cls.require_options(options, "reduced_precision")
         reduced = options.get("reduced_precision", False)
         if not isinstance(reduced, bool):
             raise og.ArgumentError(

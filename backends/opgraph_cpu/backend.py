@@ -51,8 +51,7 @@ class CpuBackend(og.Backend):
 
     @classmethod
     def device_options(cls, options: Mapping[str, Any]) -> Mapping[str, str | int]:
-        if unknown := options.keys() - {"threads", "isa"}:
-            raise og.ArgumentError(f"expected the options threads and isa, found {sorted(unknown)}")
+        cls.require_options(options, "threads", "isa")
         threads = options["threads"] if "threads" in options else min(usable_cores(), MAX_THREADS)
         if not hasattr(threads, "__index__") or not 1 <= threads <= MAX_THREADS:
             raise og.ArgumentError(f"expected 1 to {MAX_THREADS} threads, found {threads!r}")

@@ -5,7 +5,12 @@ from __future__ import annotations
 import contextlib
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
+
+from opgraph.runtime.cgroups import cgroup_folders
+
+_QUOTA_FILES = {1: ("cpu.cfs_quota_us", "cpu.cfs_period_us"), 2: ("cpu.max",)}
 
 
 def usable_cores(root: Path = Path("/")) -> int:
@@ -14,21 +19,10 @@ def usable_cores(root: Path = Path("/")) -> int:
     return max(1, min([len(os.sched_getaffinity(0)), *quotas]))
 
 
-def _cgroup_quotas(root: Path) -> list[float]:
-    quotas = []
-    with contextlib.suppress(OSError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
-            _, controllers, group = line.split(":", 2)
-            if controllers and "cpu" not in controllers.split(","):
-                continue
-            # Version 1 names its controllers, and mounts each in a folder of its own.
-            mount = root / "sys/fs/cgroup" / ("cpu" if controllers else "")
-            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-            own = Path(group.lstrip("/"))
-            for folder in (own, *own.parents):
-                with contextlib.suppress(OSError):
-                    text = " ".join((mount / folder / name).read_text() for name in files)
-                    quota, period = text.split()
-                    if quota.isdigit():  # no limit is "max" or -1
-                        quotas.append(int(quota) / int(period))
-    return quotas
+def _cgroup_quotas(root: Path) -> Iterator[float]:
+    for version, folder in cgroup_folders("cpu", root):
+        with contextlib.suppress(OSError):
+            text = " ".join((folder / name).read_text() for name in _QUOTA_FILES[version])
+            quota, period = text.split()
+            if quota.isdigit():  # no limit is "max" or -1
+                yield int(quota) / int(period)

@@ -112,11 +112,7 @@ class GpuBackend(og.VendorBackend):
 
     @classmethod
     def device_options(cls, options: Mapping[str, Any]) -> Mapping[str, int]:
-        if unknown := options.keys() - {"enable_tf32"}:
-            raise og.ArgumentError(
-                "expected enable_tf32 or an option that all devices have, such as capture or "
-                f"pinned_feed, found {sorted(unknown)}"
-            )
+        cls.require_options(options, "enable_tf32")
         return {"enable_tf32": cls.setting(ENABLE_TF32, options)}
 
     def declines(self, operation: og.Operation, inputs: Sequence[og.TensorDesc]) -> str | None:

@@ -98,8 +98,7 @@ class MluBackend(Expanding, og.VendorBackend):
 
     @classmethod
     def device_options(cls, options: Mapping[str, Any]) -> Mapping[str, int]:
-        if unknown := sorted(options.keys() - set(_OPTIONS)):
-            raise og.ArgumentError(f"expected options among {', '.join(_OPTIONS)}, found {unknown}")
+        cls.require_options(options, *_OPTIONS)
         switches = {each.name: cls.setting(each, options) for each in _SWITCHES}
         if not switches["bang"] and options.get("tile") is not None:
             raise og.ArgumentError(

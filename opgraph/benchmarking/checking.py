@@ -13,25 +13,10 @@ from opgraph.ir.dims import Bindings
 from opgraph.ir.dtypes import Array
 from opgraph.ir.graph import Graph
 from opgraph.ops.reference import evaluate_graph
-from opgraph.runtime.device import Device
 from opgraph.runtime.program import Program
 from opgraph.runtime.verify import relative_error, tolerance
 
 Arrays = Mapping[str, Array]
-
-
-def rounding_options(device: Device) -> list[str]:
-    """The options in force that let float32 products round their operands."""
-    exact, *others = device.backend.precision_modes.values()
-    properties = device.backend.properties
-    return sorted(
-        {
-            name
-            for mode in others
-            for name, value in mode.items()
-            if value != exact.get(name) and value == properties.get(name)
-        }
-    )
 
 
 def count_non_finite(outputs: Arrays) -> dict[str, dict[str, int]]:
@@ -50,7 +35,7 @@ def compare(
     """Each output against numpy's, by the measure and the limits of `verify=True`."""
     given = {name: dtypes.convert(feeds[name], graph.descs[name].dtype) for name in graph.inputs}
     expected = evaluate_graph(graph, given, bindings)
-    is_rounded = rounding_options(program.device)  # TF32 and its like keep float16's digits
+    is_rounded = program.device.rounding_options  # TF32 and its like keep float16's digits
     rows = []
     for name, tensor in graph.outputs.items():
         error = relative_error(outputs[name], expected[tensor])

@@ -12,7 +12,6 @@ from typing import Any
 import attrs
 
 from opgraph import __version__
-from opgraph.benchmarking.checking import rounding_options
 from opgraph.benchmarking.files import replacing
 from opgraph.benchmarking.request import Request
 from opgraph.folders import new_folder
@@ -27,7 +26,7 @@ def describe_device(request: Request) -> dict[str, Any]:
     """It opens the device, so a missing one or a bad option is an error before any work."""
     options = {name: value for name, value in request.options.items() if name != "optimize"}
     device, settings = open_with_settings(request.device, options)
-    rounding = rounding_options(device)
+    rounding = device.rounding_options
     name = settings.precision
     if name == DEFAULT:
         name = "reduced" if rounding else "full"

@@ -38,7 +38,7 @@ def write_report(graph: Graph, program: Program, plan: Plan, defaulted: Collecti
         "Sizes": sizes,
         "Memory": _memory(program, plan),
     }
-    blocks = [printable(f"{graph.name} on {program.device.name}, {program.precision} precision")]
+    blocks = [printable(program.title)]
     blocks += [f"{title}\n{table(rows)}" for title, rows in sections.items() if rows]
     return "\n\n".join(blocks)
 

@@ -13,7 +13,7 @@ import numpy as np
 from opgraph import ops
 from opgraph.errors import ModelFileError
 from opgraph.importers.resolver import Resolver, UndecidedError
-from opgraph.importers.variants import MOST_HOST_ELEMENTS
+from opgraph.importers.source import MOST_HOST_ELEMENTS
 from opgraph.ir import dtypes
 from opgraph.ir.desc import normalize_axis, product
 from opgraph.ir.dims import Dim

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, get_args
 import attrs
 import numpy as np
 
-from opgraph.errors import ExecutionError, ShapeError
+from opgraph.errors import DTypeError, ExecutionError, ShapeError
 from opgraph.ir import dims, dtypes
 from opgraph.ir.desc import TensorDesc, normalize_axis, require_broadcasts_to, require_shape
 from opgraph.ir.dims import Shape, SymbolicDim
@@ -264,6 +264,8 @@ def _check_subscript(x: Value, items: Sequence[Any]) -> None:
         raise ShapeError(f"expected an index for at most {x.ndim} axes, found {len(named)}")
     selectors = [item for item in named if not isinstance(item, slice)]
     arrays = [item for item in selectors if not _is_position(item)]
+    if any(isinstance(item, Value) and item.dtype == dtypes.BOOL for item in arrays):
+        raise DTypeError("expected indices, found a mask, which would decide a size; use ops.where")
     # numpy moves axes around in these cases; refusing beats a silently different result.
     if arrays and len(selectors) > 1:
         raise ShapeError("expected only slices beside an index array; index in two steps")

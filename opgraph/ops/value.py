@@ -83,6 +83,12 @@ class Value:
     def __getitem__(self, index: Any) -> Value:
         return ops.indexing.subscript(self, index)
 
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        raise GraphError(
+            f"at {user_location()}: tensor {self.name!r} cannot be changed; "
+            "ops.scatter and ops.where give a changed copy"
+        )
+
     __add__, __radd__ = _operators("add")
     __sub__, __rsub__ = _operators("subtract")
     __mul__, __rmul__ = _operators("multiply")

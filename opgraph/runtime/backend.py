@@ -16,11 +16,13 @@ from opgraph.errors import ArgumentError, BackendError
 from opgraph.ir.desc import TensorDesc
 from opgraph.ir.dtypes import Array
 from opgraph.ir.layout import Layout
+from opgraph.ir.text import suggestion
 from opgraph.runtime.abi import AttributeValue
 from opgraph.runtime.tables import BACKEND, load_table
-from opgraph.settings import LIBRARY, Setting
+from opgraph.settings import LIBRARY, OPTIONS, Setting
 
 ENTRY_POINT_GROUP = "opgraph.backends"
+_COMPILE_OPTIONS = ("backend", "fallback", "keep", "optimize", "precision", "skip", "verify")
 
 
 @attrs.frozen
@@ -97,9 +99,17 @@ class Backend(Target):
     @classmethod
     def device_options(cls, options: Mapping[str, Any]) -> Mapping[str, str | int | float]:
         """Check the user's options, and give those for the C half's `open`."""
-        if options:
-            raise ArgumentError(f"expected no backend options, found {', '.join(options)}")
+        cls.require_options(options)
         return {}
+
+    @staticmethod
+    def require_options(options: Mapping[str, Any], *names: str) -> None:
+        """Refuse any but these. One that is not the core's has come here, misspelt or not."""
+        for name in options:
+            if name not in names:
+                own = f" or of the backend ({', '.join(names)})" if names else ""
+                hint = suggestion(name, [*names, *_COMPILE_OPTIONS, *OPTIONS])
+                raise ArgumentError(f"expected an option of opgraph{own}, found {name!r}{hint}")
 
     @classmethod
     def setting[Meaning](

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from time import perf_counter
 from typing import Any
 
@@ -26,7 +26,7 @@ class BoundProgram:
     def __init__(self, call: Call, runner: Runner) -> None:
         self.outputs = call.outputs
         """The arrays that every run writes."""
-        self._fixed: list[tuple[str, Any, Any]] = []
+        self._checks: list[Callable[[], object]] = []
         self._call, self._runner = call, runner
         call.own_staging()
         self._execution = runner.attach(call)
@@ -78,8 +78,15 @@ class BoundProgram:
 
     def require_unchanged(self, names: Iterable[str], feeds: Mapping[str, Any]) -> None:
         """Make a run raise if one of these feeds, which the plan depends on, has new values."""
-        self._fixed += [(name, feeds[name], np.array(feeds[name])) for name in names]
-        self._is_direct &= not self._fixed
+        for name in names:
+            self.add_check(
+                functools.partial(_require_equal, name, feeds[name], np.array(feeds[name]))
+            )
+
+    def add_check(self, check: Callable[[], object]) -> None:
+        """Call this before each run."""
+        self._checks.append(check)
+        self._is_direct = False
 
     def cancel(self) -> None:
         """From any thread: make the run in progress, or else the next, raise at its next step."""
@@ -93,7 +100,11 @@ class BoundProgram:
     def _prepare(self) -> None:
         if self._native.busy:
             self._execution.check(lib.OG_BUSY)
-        for name, feed, planned_for in self._fixed:
-            if not np.array_equal(feed, planned_for):
-                raise ArgumentError(f"expected {name!r} to keep its values; bind again")
+        for check in self._checks:
+            check()
         self._call.refresh()
+
+
+def _require_equal(name: str, feed: Any, planned_for: Any) -> None:
+    if not np.array_equal(feed, planned_for):
+        raise ArgumentError(f"expected {name!r} to keep its values; bind again")

@@ -52,6 +52,19 @@ class Device:
         _opened.add(self)
         self.backend = kind(abi.decode_attributes(facts.properties))
 
+    @property
+    def rounding_options(self) -> list[str]:
+        """The options in force that let float32 products round their operands, as to TF32."""
+        exact, *others = self.backend.precision_modes.values()
+        return sorted(
+            {
+                name
+                for mode in others
+                for name, value in mode.items()
+                if value != exact.get(name) and value == self.backend.properties.get(name)
+            }
+        )
+
     def offers(self, slot: str) -> bool:
         """Whether the backend fills this optional slot, and so its whole group."""
         return bool(getattr(self.table, slot))

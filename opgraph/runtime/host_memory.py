@@ -8,11 +8,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from opgraph.runtime.cgroups import cgroup_folders
+
 ROOT = Path("/")
-# By a line's controllers in /proc/self/cgroup: the limit, the use, and the cache within that use.
+# By cgroup version: the limit, the use, and the prefix of the cache within that use.
 _CGROUP_NAMES = {
-    "": ("memory.max", "memory.current", ""),
-    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+    1: ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+    2: ("memory.max", "memory.current", ""),
 }
 
 
@@ -34,19 +36,13 @@ def release_freed_memory() -> None:
 
 
 def _cgroup_rooms() -> Iterator[int]:
-    for line in (ROOT / "proc/self/cgroup").read_text().splitlines():
-        _, controllers, group = line.split(":", 2)
-        if controllers not in _CGROUP_NAMES:
-            continue
-        *names, prefix = _CGROUP_NAMES[controllers]
-        own = Path(group.lstrip("/"))
-        for level in (own, *own.parents):
-            folder = ROOT / "sys/fs/cgroup" / controllers / level
-            with contextlib.suppress(OSError, ValueError):  # no such group, or its limit is "max"
-                limit, used = (int((folder / name).read_text()) for name in names)
-                counts = _fields(folder / "memory.stat")
-                cached = sum(counts.get(f"{prefix}{age}_file", 0) for age in ("active", "inactive"))
-                yield limit - used + cached
+    for version, folder in cgroup_folders("memory", ROOT):
+        *names, prefix = _CGROUP_NAMES[version]
+        with contextlib.suppress(OSError, ValueError):  # no such group, or its limit is "max"
+            limit, used = (int((folder / name).read_text()) for name in names)
+            counts = _fields(folder / "memory.stat")
+            cached = sum(counts.get(f"{prefix}{age}_file", 0) for age in ("active", "inactive"))
+            yield limit - used + cached
 
 
 def _fields(path: Path) -> dict[str, int]:

@@ -15,6 +15,7 @@ from opgraph.errors import (
     ArgumentError,
     OpGraphError,
     OutOfMemoryError,
+    ShapeError,
     no_host_memory,
     reports_memory,
 )
@@ -23,6 +24,7 @@ from opgraph.ir.desc import TensorDesc
 from opgraph.ir.dims import Bindings
 from opgraph.ir.graph import Graph
 from opgraph.ir.origin import blame_call
+from opgraph.ir.precision import DEFAULT
 from opgraph.ir.signature import match_shapes
 from opgraph.ir.text import printable
 from opgraph.runtime import in_flight, telemetry
@@ -244,10 +246,14 @@ class Program:
         self._idle.clear()  # their arenas may be all that is in the way
         return runner.attach(call)
 
-    def _shapes(self, descs: Iterable[TensorDesc], sizes: Mapping[str, int]) -> Shapes:
+    def _shapes(self, descs: Collection[TensorDesc], sizes: Mapping[str, int]) -> Shapes:
         if unknown := sizes.keys() - self._lowered.symbols:
             known = sorted(self._lowered.symbols)
             raise ArgumentError(f"expected sizes among {known}, found {sorted(unknown)}")
+        if missing := dims.symbols_of(dim for desc in descs for dim in desc.shape) - sizes.keys():
+            raise ShapeError(
+                f"expected a value for each named size, found none for {sorted(missing)}"
+            )
         bindings = Bindings({name: dims.as_dim(size) for name, size in sizes.items()})
         return tuple(desc.substitute(bindings).static_shape for desc in descs)
 
@@ -258,9 +264,15 @@ class Program:
     def _source(self) -> Graph | Optimized:
         return self._lowered.recovered()
 
+    @property
+    def title(self) -> str:
+        """Its name, its device, and whatever lowers its precision."""
+        rounding = "".join(f", {name}" for name in self.device.rounding_options)
+        precision = "reduced" if rounding and self.precision == DEFAULT else self.precision
+        return f"{self.graph.name} on {self.device.name}, {precision} precision{rounding}"
+
     def __repr__(self) -> str:
-        where = f"on {self.device.name}, {self.precision} precision"
-        return f"<Program {self.graph.name} {where}: {self.inputs} -> {self.outputs}>"
+        return f"<Program {self.title}: {self.inputs} -> {self.outputs}>"
 
 
 def _reopen(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection
 from typing import Any
 
@@ -17,6 +18,7 @@ from opgraph.ir.origin import Blame, describe
 from opgraph.ir.precision import TOLERANCES as PRECISION_TOLERANCES
 from opgraph.ops.reference import evaluate_graph
 from opgraph.runtime import telemetry
+from opgraph.runtime.bound import BoundProgram
 from opgraph.runtime.device import Device
 from opgraph.runtime.memory import MemoryManager
 from opgraph.runtime.pending import PendingRun
@@ -75,6 +77,12 @@ class VerifyingProgram(Program):
     def run_async(self, feeds: Arrays, **options: Any) -> PendingRun:
         self._check_nodes(feeds, options.get("state"))
         return super().run_async(feeds, **options)
+
+    @reports_memory
+    def bind(self, feeds: Arrays, **options: Any) -> BoundProgram:
+        bound, state = super().bind(feeds, **options), options.get("state")
+        bound.add_check(functools.partial(self._check_nodes, dict(feeds), state and dict(state)))
+        return bound
 
     def _source(self) -> Graph:
         return self._original

@@ -15,8 +15,9 @@ from opgraph.importers.onnx import survey, table
 from opgraph.importers.onnx.files import OnnxFile
 from opgraph.importers.onnx.node import dtype_of
 from opgraph.importers.onnx.reader import GraphReader, Scope
+from opgraph.importers.source import Assumptions, Source
 from opgraph.importers.survey import refuse_unsupported
-from opgraph.importers.variants import Assumptions, LoadedModel, Source
+from opgraph.importers.variants import LoadedModel
 from opgraph.ir.desc import TensorDesc
 from opgraph.ir.origin import Blame, Origin, blame_call
 from opgraph.model import Model

@@ -10,12 +10,13 @@ from typing import Any
 from opgraph.errors import ArgumentError, ModelFileError
 from opgraph.importers.file_info import DeclaredOutput, FileInfo
 from opgraph.importers.files import blaming
+from opgraph.importers.source import Source
 from opgraph.importers.survey import refuse_unsupported
 from opgraph.importers.tensorflow import boundary, survey, variables
 from opgraph.importers.tensorflow.files import GraphFile, read_file
 from opgraph.importers.tensorflow.graph import Graph, TensorName
 from opgraph.importers.tensorflow.reader import GraphReader, Step
-from opgraph.importers.variants import LoadedModel, Source
+from opgraph.importers.variants import LoadedModel
 from opgraph.ir import dtypes
 from opgraph.ir.desc import TensorDesc
 from opgraph.ir.graph import as_names

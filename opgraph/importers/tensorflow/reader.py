@@ -11,11 +11,11 @@ from opgraph.errors import ModelFileError
 from opgraph.importers.converting import converting
 from opgraph.importers.files import blaming
 from opgraph.importers.resolver import Resolver
+from opgraph.importers.source import Assumptions
 from opgraph.importers.tensorflow.boundary import Declared
 from opgraph.importers.tensorflow.files import decode
 from opgraph.importers.tensorflow.graph import GraphNode, TensorName
 from opgraph.importers.tensorflow.node import CONVERTERS, TensorFlowNode
-from opgraph.importers.variants import Assumptions
 from opgraph.ir import dtypes
 from opgraph.ir.dtypes import Array
 from opgraph.ir.origin import Blame, Origin
