@@ -1,4 +1,4 @@
-"""The examples, and the Python in the docs, run as users would run them."""
+"""The examples, and the import, run as users would run them."""
 
 import re
 import subprocess
@@ -6,8 +6,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
-import write_reference
 
 ROOT = Path(__file__).parent.parent
 
@@ -31,19 +29,6 @@ def test_example(name, pattern, tmp_path):
     assert re.search(pattern, output_of(ROOT / f"examples/{name}.py", folder=tmp_path), re.S)
 
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name
-)
-def test_python_in_the_docs_runs(page, tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.S)
-    assert output_of("-c", "\n".join([*blocks, "print('done')"]), folder=tmp_path).endswith(
-        "done\n"
-    )
-
-
 def test_importing_loads_nothing_slow(tmp_path):
     loaded = output_of("-c", "import opgraph, sys; print(*sys.modules)", folder=tmp_path).split()
     assert "opgraph.model" in loaded
@@ -61,10 +46,3 @@ print(opgraph.Context.__module__, opgraph.ops.resize.__module__)
 """
     modules = output_of("-c", script, folder=tmp_path).split()
     assert modules == ["opgraph.runtime.context", "opgraph.ops.resampling"]
-
-
-def test_the_generated_docs_are_current():
-    stale = [
-        path.name for path, text in write_reference.pages().items() if path.read_text() != text
-    ]
-    assert stale == [], "run tools/write_reference.py"

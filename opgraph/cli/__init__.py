@@ -26,20 +26,23 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Returns the exit status: 0, or 1 after an error. A wrong command line exits with 2."""
-    parser = _Parser(prog="opgraph")
-    parser.add_argument("--version", action="version", version=f"opgraph {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True)
-    modules = _subcommands()
-    for name, module in modules.items():
+def parser() -> argparse.ArgumentParser:
+    whole = _Parser(prog="opgraph")
+    whole.add_argument("--version", action="version", version=f"opgraph {__version__}")
+    commands = whole.add_subparsers(dest="command", required=True)
+    for name, module in _subcommands().items():
         summary = module.__doc__
         module.add_arguments(commands.add_parser(name, help=summary, description=summary))
-    options = parser.parse_args(arguments)
+    return whole
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 0, or 1 after an error. A wrong command line exits with 2."""
+    options = parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack a name's letters
     try:
-        status = modules[options.command].run(options)
+        status = _subcommands()[options.command].run(options)
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader has seen enough, and Python's own flush at exit must not fail again.
