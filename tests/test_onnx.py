@@ -1,5 +1,8 @@
 """What the node tests leave out: old opsets, named sizes, functions, refusals and pitfalls."""
 
+import os
+import pickle
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -185,6 +188,22 @@ def test_dimension_names_are_only_hints():
     assert_like_peer(model, [noise(2), noise(2)], [noise(2), noise(5)], [noise(3), noise(3)])
     with pytest.raises(og.ShapeError, match=r"Add.*\[2\] and \[3\]"):
         run("(float[n] a, float[n] b) => (y) { y = Add (a, b) }", noise(2), noise(3))
+
+
+def test_a_loaded_file_is_parsed_again_only_for_another_variant(tmp_path):
+    proto = parse("(float[n] a, float[n] b) => (y) { y = Concat <axis = 0> (a, b) }")
+    removed, overwritten = tmp_path / "removed.onnx", tmp_path / "overwritten.onnx"
+    for path in (removed, overwritten):
+        path.write_bytes(proto.SerializeToString())
+    descriptors = set(os.listdir("/proc/self/fd"))
+    intact, spoilt = (og.load(path).compile() for path in (removed, overwritten))
+    assert set(os.listdir("/proc/self/fd")) <= descriptors
+    removed.unlink(), overwritten.write_bytes(b"")
+    for program in (pickle.loads(pickle.dumps(intact)), intact):
+        assert program.run({"a": [1], "b": [2, 3]})["y"].tolist() == [1, 2, 3]
+    assert spoilt.run({"a": [1], "b": [2]})["y"].tolist() == [1, 2]
+    with pytest.raises(og.ModelFileError, match=r"overwritten\.onnx: it was overwritten"):
+        spoilt.run({"a": [1], "b": [2, 3]})
 
 
 def test_shapes_axes_and_conditions_may_be_inputs():

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import mmap
+import os
 import re
+import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
 MOST_PROTOBUF_BYTES = 2**31 - 1
 LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 HEAD_BYTES = 512
+# Or each mapping would keep a file descriptor.
+_UNTRACKED: dict[str, Any] = {"trackfd": False} if sys.version_info >= (3, 13) else {}
 # Patterns for the head of a file, tried in order.
 OTHER_FORMATS = {
     rb"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint",
@@ -56,7 +60,23 @@ def map_file(path: Path) -> memoryview:
     with path.open("rb") as file:
         if file.read(len(LFS_POINTER)) == LFS_POINTER:
             raise ValueError("it is a Git LFS pointer: fetch the real file with `git lfs pull`")
-        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ, **_UNTRACKED))
+
+
+class HeldFile:
+    """A file's contents, for later. They take no memory until then, and outlast the file's removal
+    or replacement."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._status, self._data = path, path.stat(), map_file(path)
+
+    def contents(self) -> memoryview:
+        with suppress(OSError):
+            then, now = self._status, self._path.stat()
+            is_unchanged = (now.st_size, now.st_mtime_ns) == (then.st_size, then.st_mtime_ns)
+            if os.path.samestat(now, then) and not is_unchanged:
+                raise ValueError("it was overwritten after it was loaded; load it again")
+        return self._data
 
 
 def refuse_formats(data: memoryview, expected: str, formats: Mapping[bytes, str]) -> None:

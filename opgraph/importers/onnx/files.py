@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 import sys
@@ -14,7 +15,15 @@ import onnx
 from onnx import helper, numpy_helper
 
 from opgraph.errors import ModelFileError
-from opgraph.importers.files import OTHER_FORMATS, blaming, freeze, map_file, parse, refuse_formats
+from opgraph.importers.files import (
+    OTHER_FORMATS,
+    HeldFile,
+    blaming,
+    freeze,
+    map_file,
+    parse,
+    refuse_formats,
+)
 
 _OTHER_FORMATS = {
     **OTHER_FORMATS,
@@ -38,6 +47,7 @@ class OnnxFile:
         self._mappings: dict[Path, memoryview | bytes] = {}
         self._located: dict[str, Path] = {}  # so that an unpickled file needs no folder
         self._path: Path | None = None
+        self._held: HeldFile | None = None
         if isinstance(source, onnx.ModelProto):
             self.label = "in-memory model"
         elif isinstance(source, str | os.PathLike):
@@ -50,7 +60,7 @@ class OnnxFile:
                 self.proto = source
             else:
                 self._path = Path(self.label).absolute()
-                data = map_file(self._path)
+                self._held, data = HeldFile(self._path), map_file(self._path)
                 refuse_formats(data, "a binary ONNX model", _OTHER_FORMATS)
                 self.proto = parse(data, onnx.ModelProto, "an ONNX model")
             # Protobuf has no end marker, so a cut between two fields still parses.
@@ -59,9 +69,24 @@ class OnnxFile:
             if not self.proto.opset_import:
                 raise ValueError("it has no opset_import, so it is truncated or predates ONNX 1.0")
 
+    @functools.cached_property
+    def proto(self) -> onnx.ModelProto:
+        return self._parse_again()  # only after `release`
+
+    def _parse_again(self) -> onnx.ModelProto:
+        assert self._held
+        with blaming(self.label):
+            return parse(self._held.contents(), onnx.ModelProto, "an ONNX model")
+
+    def release(self) -> None:
+        """Drop the parsed file, which holds a copy of each embedded weight."""
+        if self._held:
+            del self.proto
+
     def __getstate__(self) -> dict[str, Any]:
         mappings = {path: bytes(data) for path, data in self._mappings.items()}
-        return {**vars(self), "_mappings": mappings}
+        proto = vars(self).get("proto") or self._parse_again()
+        return {**vars(self), "_mappings": mappings, "_held": None, "proto": proto}
 
     def array(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> np.ndarray:
         """The tensor's dense value: read-only, and not a view of anything writable."""

@@ -35,7 +35,7 @@ def load_onnx(source: str | os.PathLike[str] | onnx.ModelProto) -> LoadedModel:
     if not graph.output:
         raise ModelFileError(f"{file.label}: expected a graph with an output, found none")
     inputs = _inputs(graph)
-    return LoadedModel(
+    model = LoadedModel(
         Source(
             graph.name or "model",
             {i.name: (_origin(file, i), dtype_of(i.type.tensor_type.elem_type)) for i in inputs},
@@ -45,6 +45,9 @@ def load_onnx(source: str | os.PathLike[str] | onnx.ModelProto) -> LoadedModel:
             FileInfo("onnx", _outputs(graph)),
         )
     )
+    if model.is_decided:  # then it is seldom read again
+        file.release()
+    return model
 
 
 def _outputs(graph: onnx.GraphProto) -> dict[str, DeclaredOutput]:
