@@ -8,7 +8,7 @@ from onnx import helper
 import opgraph as og
 from opgraph import ops
 from opgraph.ops import builder
-from support import build
+from support import assert_close, build, noise, run
 
 
 def test_graphs_that_double_at_each_level():
@@ -40,6 +40,51 @@ def test_one_node_too_many(monkeypatch):
     y = ops.relu(ops.relu(og.Model().input("x", (1,))))
     with pytest.raises(og.GraphError, match=r"relu.*at most 2 nodes"):
         ops.relu(y)
+
+
+@pytest.mark.parametrize("size", [2**17, 2**62, 2**70])
+@pytest.mark.parametrize("groups", [1, 4])
+def test_windows_whose_scratch_would_overflow(size, groups):
+    x, weight = og.Model().input("x", (1, 4, 6, 6)), noise(4, 4 // groups, 3, 3)
+    for options in ({"stride": size}, {"dilation": size, "padding": size}):
+        with pytest.raises(og.ShapeError, match=r"within 2\*\*32 places"):
+            ops.conv(x, weight, groups=groups, **options)
+        with pytest.raises(og.ShapeError, match=r"within 2\*\*32 places"):
+            ops.max_pool(x, 3, **options)
+
+
+@pytest.mark.parametrize("groups", [1, 4])
+def test_the_longest_stride(groups):
+    x, weight = noise(1, 4, 6, 6), noise(4, 4 // groups, 1, 1)
+    found = run(lambda x: ops.conv(x, weight, stride=(2**32, 1), groups=groups), x)
+    matrix = weight[:, :, 0, 0] if groups == 1 else np.diag(weight.ravel())
+    assert_close(found[0, :, 0], matrix @ x[0, :, 0])
+
+
+@pytest.mark.parametrize("names", ["n", "abcdef"])
+def test_sizes_that_are_squared_again_and_again(names):
+    model = og.Model()
+    x = ops.concat([model.input(name, (name,)) for name in names])
+    with pytest.raises(og.ShapeError, match="at most 65,536 terms of 64 factors"):
+        for _ in range(40):
+            x = (x[:, None] * x).reshape(-1)
+
+
+def test_a_size_that_nests_deeper_than_the_stack():
+    model = og.Model()
+    x = model.input("x", ("n",))
+    (size,), expected = x.shape, 7
+    for _ in range(1500):
+        size, expected = (size * 3 + 4) // 3, (expected * 3 + 4) // 3
+    model.output("y", ops.broadcast_to(x[0], (size,)))
+    assert model.compile().run({"x": np.ones(7)})["y"].shape == (expected,)
+
+
+def test_absurd_counts():
+    with pytest.raises(og.ShapeError, match="at most 1,048,576 parts"):
+        ops.split(og.Model().input("x", (2**33,)), 2**33)
+    with pytest.raises(og.ShapeError, match=r"2\*\*48 bytes"):
+        ops.rotary_frequencies(2**62)
 
 
 def test_more_than_2_to_the_31_elements():

@@ -17,6 +17,8 @@ from opgraph.errors import ShapeError
 from opgraph.ir.origin import blame_call
 
 _LONGEST_FACTOR_TEXT = 120
+_MOST_FACTORS = 64
+_MOST_TERM_PAIRS = 2**16
 
 
 @attrs.frozen(order=True, cache_hash=True)
@@ -128,8 +130,7 @@ def as_dims(values: Iterable[DimLike] | DimLike) -> Shape:
 
 
 def symbols_of(dims: Iterable[Dim]) -> frozenset[str]:
-    factors = (factor for dim in dims for monomial in _terms(dim) for factor in monomial)
-    return frozenset().union(*(factor.symbols for factor in factors))
+    return frozenset().union(*(factor.symbols for factor in _factors(dims)))
 
 
 def name_of(dim: Dim) -> str | None:
@@ -249,8 +250,18 @@ class Bindings:
         if factor.function is None:
             (name,) = factor.symbols
             return self.sizes[name] if name in self.sizes else symbol(name)
-        if factor.text not in self._known:
-            self._known[factor.text] = factor.function(*map(self.substitute, factor.arguments))
+        pending = [factor]  # innermost last, since they may nest deeper than Python's stack
+        while pending:
+            last = pending.pop()
+            if last.function is None or last.text in self._known:
+                continue
+            inner = [
+                f for f in _factors(last.arguments) if f.function and f.text not in self._known
+            ]
+            if inner:
+                pending += last, *inner
+            else:
+                self._known[last.text] = last.function(*map(self.substitute, last.arguments))
         return self._known[factor.text]
 
 
@@ -260,6 +271,10 @@ def _term_order(monomial: _Monomial) -> tuple[int, _Monomial]:
 
 def _terms(dim: Dim) -> _Terms:
     return dim.terms if isinstance(dim, SymbolicDim) else {(): dim}
+
+
+def _factors(dims: Iterable[Dim]) -> list[_Factor]:
+    return [factor for dim in dims for monomial in _terms(dim) for factor in monomial]
 
 
 def _from_terms(terms: _Terms) -> Dim:
@@ -277,6 +292,14 @@ def _add(a: Dim, b: Dim) -> Dim:
 def _multiply(a: Dim, b: Dim) -> Dim:
     if b == 1:
         return a
+    # Flattening an outer product again and again would double these each time.
+    factors = max(map(len, _terms(a))) + max(map(len, _terms(b)))
+    pairs = len(_terms(a)) * len(_terms(b))
+    if factors > _MOST_FACTORS or pairs > _MOST_TERM_PAIRS:
+        raise ShapeError(
+            f"expected a product of named sizes with at most {_MOST_TERM_PAIRS:,} terms of "
+            f"{_MOST_FACTORS} factors, found {pairs:,} of {factors}"
+        )
     terms: _Terms = {}
     for left, left_weight in _terms(a).items():
         for right, right_weight in _terms(b).items():

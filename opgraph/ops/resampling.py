@@ -12,7 +12,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from opgraph.errors import ArgumentError
+from opgraph.errors import ArgumentError, require_type
 from opgraph.ir import dims, dtypes
 from opgraph.ir.desc import TensorDesc, normalize_axis
 from opgraph.ir.dims import Dim, DimLike
@@ -175,6 +175,8 @@ def resize(
     """
     how = Sampling(**sampling)
     options: tuple[Any, ...] = (sizes, scales, regions)
+    for given in options:
+        require_type(given, Mapping | None, "sizes, scales and regions as dicts by axis")
     lengths, factors, crops = (
         {normalize_axis(axis, x.ndim): item for axis, item in (given or {}).items()}
         for given in options

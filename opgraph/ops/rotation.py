@@ -93,7 +93,8 @@ def rotary_frequencies(width: int, base: float = 10000.0) -> Array:
         raise ArgumentError(f"expected an even rotary width, found {width!r}")
     if not (hasattr(base, "__float__") and 0 < base < math.inf):
         raise ArgumentError(f"expected a positive base, found {base!r}")
-    return np.asarray(float(base) ** (-np.arange(0, width, 2) / width))
+    (pairs,) = TensorDesc([width // 2], dtypes.FLOAT64).static_shape  # refuses absurd sizes
+    return np.asarray(float(base) ** (-2 * np.arange(pairs) / width))
 
 
 @blame_call("rotary_tables")

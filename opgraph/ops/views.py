@@ -30,6 +30,8 @@ from opgraph.ops.builder import builder_of
 from opgraph.ops.operation import Operation
 from opgraph.ops.value import Value
 
+_MOST_PARTS = 2**20
+
 
 class View(Operation):
     """An operation with one input whose outputs lie in that input's memory."""
@@ -182,6 +184,8 @@ class Split(View):
 
     def sizes(self, total: Dim) -> Shape:
         sizes = self.sections
+        if isinstance(sizes, int) and sizes > _MOST_PARTS:
+            raise ShapeError(f"expected at most {_MOST_PARTS:,} parts, found {sizes:,}")
         if not isinstance(sizes, tuple):
             sizes = (total // sizes,) * sizes if isinstance(sizes, int) and sizes > 0 else ()
         if not sizes or dims.differ(sum(sizes), total):

@@ -6,6 +6,7 @@ order. The transposes around them are views, and those between neighbours cancel
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +20,8 @@ from opgraph.ir.dtypes import Array
 from opgraph.ir.layout import Layout
 from opgraph.ops.value import Value
 from opgraph.ops.views import View
+
+MAX_WINDOW_REACH = 2**32  # kernels multiply it by channels, lines and threads, in 64 bits
 
 
 @attrs.frozen
@@ -64,6 +67,12 @@ class Slide:
         if not all(isinstance(n, int) and n > 0 for n in (self.size, self.stride, self.dilation)):
             raise ShapeError(f"expected a fixed, positive size, stride and dilation, found {self}")
 
+    @property
+    def reach(self) -> int:
+        """The longest of its fixed distances."""
+        distances = (self.windows(0).span, self.stride, self.dilation, self.before, self.after)
+        return max(abs(each) for each in distances if isinstance(each, int))
+
     def windows(self, axis: int) -> Windows:
         return Windows(axis, self.size, self.stride, self.dilation)
 
@@ -101,7 +110,13 @@ def slides_of(lengths: Shape, size: Any, stride: Any, dilation: Any, padding: An
             _same(*pair, padding == "same_lower") for pair in zip(slides, lengths, strict=True)
         ]
     widths = map(as_pair, per_axis("padding", padding, count))
-    return [attrs.evolve(s, before=b, after=a) for s, (b, a) in zip(slides, widths, strict=True)]
+    slides = [attrs.evolve(s, before=b, after=a) for s, (b, a) in zip(slides, widths, strict=True)]
+    if math.prod(reaches := [slide.reach for slide in slides]) > MAX_WINDOW_REACH:
+        found = " by ".join(map(str, reaches))
+        raise ShapeError(
+            f"expected a window, its stride and its padding within 2**32 places, found {found}"
+        )
+    return slides
 
 
 def _same(slide: Slide, length: Dim, extra_before: bool) -> tuple[Dim, Dim]:
