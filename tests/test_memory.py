@@ -1,7 +1,10 @@
 """The block manager, the planner and its checker."""
 
+import contextlib
 import itertools
 import random
+import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -38,6 +41,48 @@ def test_the_pool_grows_to_its_limit_and_trims():
     memory.free_block(second)
     memory.allocate_block(9 * MIB)
     assert memory.stats().peak_used == 9 * MIB
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_the_pool_survives_interrupts():
+    """As from Ctrl-C, or from a server's timeout. They land all over its code."""
+    memory, chance, live = og.MemoryManager(), random.Random(0), {}
+
+    def churn():
+        while is_armed:
+            size = chance.randrange(1, 2000) * 64
+            live[memory.allocate_block(size)] = size
+            while len(live) > 8:
+                block = chance.choice(list(live))
+                del live[block]
+                memory.free_block(block)
+
+    def interrupt(*_):
+        nonlocal is_armed
+        is_armed = False
+        raise KeyboardInterrupt
+
+    previous = signal.signal(signal.SIGALRM, interrupt)
+    try:
+        for _ in range(1000):
+            is_armed = True
+            with contextlib.suppress(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-5, 2e-4))
+                churn()
+            assert not memory._lock.locked()
+            spans = sorted((memory.get_block_ptr(block), size) for block, size in live.items())
+            assert all(a + size <= b for (a, size), (b, _) in itertools.pairwise(spans))
+            for lost in memory._blocks.keys() - live:  # their ids never reached the caller
+                memory.free_block(lost)
+            assert memory.stats().used == sum(live.values())
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+    other = threading.Thread(target=lambda: [*map(memory.free_block, live)], daemon=True)
+    other.start()  # which any lock that this thread still holds would stop
+    other.join(60)
+    assert not other.is_alive()
+    memory.trim()
+    assert memory.stats().reserved == 0
 
 
 def test_sizes_past_4_gib():

@@ -220,3 +220,22 @@ def test_every_operation_pickles():
         assert str(shipped(model)) == str(model)
         for name, found in shipped(program).run(feeds).items():
             assert_same(found, program.run(feeds)[name])
+
+
+def test_trim_gives_back_what_malloc_kept():
+    """Once a large output is freed, glibc serves the next from a heap that it does not shrink."""
+    script = """if True:
+        import numpy as np
+        import opgraph as og
+        from opgraph.runtime.host_memory import host_use
+        model = og.Model()
+        model.output("y", model.input("x", ("n",)) + 1)
+        program, x = model.compile(), np.ones(6_000_000, np.float32)
+        program.run({"x": x[:9]})
+        before = host_use()["host_bytes"]
+        for _ in range(3):
+            program.run({"x": x})
+        program.trim()
+        print((host_use()["host_bytes"] - before) / x.nbytes)
+    """
+    assert float(subprocess.check_output([sys.executable, "-c", script])) < 0.5

@@ -9,7 +9,7 @@
 #include "executor.h"
 
 /* With fewer written arrays, trying every pair is quicker than sorting. */
-enum { FEWEST_SORTED = 64 };
+enum { FEWEST_SORTED = 32 };
 
 static PyTypeObject *array_type, *tensor_type;
 static Py_ssize_t tensor_array_offset;

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 import operator
@@ -10,8 +9,8 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Concatenate, NamedTuple
 
 import attrs
 
@@ -20,6 +19,7 @@ from opgraph.errors import ArgumentError, OutOfMemoryError, PoolError
 from opgraph.ir.origin import blame_call
 from opgraph.runtime import abi
 from opgraph.runtime.device import Device, open_device
+from opgraph.runtime.locks import holding
 from opgraph.runtime.telemetry.ledger import Entry
 from opgraph.settings import MEMORY_COLORING
 
@@ -66,6 +66,16 @@ class _Block(NamedTuple):
     entry: Entry
 
 
+def _exclusive[**Given, Result](
+    method: Callable[Concatenate[MemoryManager, Given], Result],
+) -> Callable[Concatenate[MemoryManager, Given], Result]:
+    @functools.wraps(method)
+    def locked(self: MemoryManager, /, *given: Given.args, **options: Given.kwargs) -> Result:
+        return holding(self._lock, lambda: self._transact(lambda: method(self, *given, **options)))
+
+    return locked
+
+
 class MemoryManager:
     """Cuts blocks from segments of device memory, merges freed ones, and grows up to `limit`.
 
@@ -79,7 +89,7 @@ class MemoryManager:
         self.is_colored = _is_colored(self.device, memory_coloring)
         self._colors = _colors(self.device) if self.is_colored else None
         self.limit = limit if limit is None else _byte_count(limit, "a limit")
-        self._lock = threading.Lock()
+        self._lock, self._is_torn = threading.Lock(), False
         self._segments: list[_Segment] = []
         self._blocks: dict[int, _Block] = {}
         self.block_sizes: dict[int, int] = {}
@@ -95,41 +105,43 @@ class MemoryManager:
         with blame_call("allocate_block"):
             return self._allocate(size, "user")
 
+    @blame_call("free_block")
+    @_exclusive
     def free_block(self, block_id: int) -> None:
-        with blame_call("free_block"), self._locked():
-            self._find(block_id).entry.close()
-            self._free(block_id)
+        self._find(block_id).entry.close()
+        self._free(block_id)
 
+    @blame_call("get_block_ptr")
+    @_exclusive
     def get_block_ptr(self, block_id: int) -> int:
         """The block's address on the device."""
-        with blame_call("get_block_ptr"), self._locked():
-            return self._find(block_id).address
+        return self._find(block_id).address
 
+    @_exclusive
     def stats(self) -> MemoryStats:
-        with self._locked():
-            return MemoryStats(
-                used=self._used,
-                peak_used=self._peak_used,
-                reserved=self._reserved,
-                largest_free=max((segment.free.largest for segment in self._segments), default=0),
-                limit=self.limit,
-                blocks=len(self._blocks),
-                segments=len(self._segments),
-                block_allocations=self._allocations,
-                device_allocations=self._device_allocations,
-            )
+        return MemoryStats(
+            used=self._used,
+            peak_used=self._peak_used,
+            reserved=self._reserved,
+            largest_free=max((segment.free.largest for segment in self._segments), default=0),
+            limit=self.limit,
+            blocks=len(self._blocks),
+            segments=len(self._segments),
+            block_allocations=self._allocations,
+            device_allocations=self._device_allocations,
+        )
 
+    @_exclusive
     def trim(self) -> int:
         """Give every unused segment back to the device. Returns their bytes."""
-        with self._locked():
-            return self._trim()
+        return self._trim()
 
+    @_exclusive
     def bytes_at(self, address: int) -> int:
         """How many bytes of a live block from `allocate_block` lie at and after `address`."""
-        with self._locked():
-            for block in self._blocks.values():
-                if not block.is_leased and 0 <= address - block.address < block.size:
-                    return max(0, block.address + block.requested - address)
+        for block in self._blocks.values():
+            if not block.is_leased and 0 <= address - block.address < block.size:
+                return max(0, block.address + block.requested - address)
         raise PoolError(f"expected a pointer into a live block, found {address:#x}; was it freed?")
 
     def lease(self, size: int, purpose: str = "tensor") -> Lease:
@@ -145,38 +157,64 @@ class MemoryManager:
     def _reserved(self) -> int:
         return sum(segment.size for segment in self._segments)
 
-    @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
-        with self._lock:
-            while self._abandoned:
-                self._free(self._abandoned.popleft())
-            yield
+    def _transact[Result](self, action: Callable[[], Result]) -> Result:
+        """An interrupt may stop it anywhere. The next call then mends what it left half done."""
+        was_torn, self._is_torn = self._is_torn, True
+        if was_torn:
+            self._mend()
+        while self._abandoned:
+            if self._abandoned[0] in self._blocks:
+                self._free(self._abandoned[0])
+            self._abandoned.popleft()
+        result = action()
+        self._is_torn = False
+        return result
 
+    def _mend(self) -> None:
+        """Everything else follows from the blocks and the segments."""
+        blocks = sorted(self._blocks.values(), key=lambda block: block.address)
+        ends = {segment: segment.address for segment in self._segments}
+        for segment in self._segments:
+            segment.blocks, segment.free = 0, FreeList()
+        for segment, address, size, *_ in blocks:
+            if address > ends[segment]:
+                segment.free.give(ends[segment], address - ends[segment])
+            segment.blocks += 1
+            ends[segment] = address + size
+        for segment, end in ends.items():
+            if rest := segment.address + segment.size - end:
+                segment.free.give(end, rest)
+        self._used = sum(block.size for block in blocks)
+        self.block_sizes = {b.address: b.requested for b in blocks if not b.is_leased}
+
+    @_exclusive
     def _allocate(self, requested: int, purpose: str, is_leased: bool = False) -> int:
         requested = _byte_count(requested, "a size")
         size = round_up(max(requested + self.device.padding, 1), self.device.alignment)
-        with self._locked():
-            fitting = [segment for segment in self._segments if segment.free.largest >= size]
-            segment = min(fitting, key=lambda s: s.size) if fitting else self._grow(size)
-            address = segment.free.take(size)
-            assert address is not None
-            segment.blocks += 1
-            self._allocations += 1
-            self._used += size
-            self._peak_used = max(self._peak_used, self._used)
-            facts = {"pool": self._number, "block_id": self._allocations, "purpose": purpose}
-            entry = Entry("block", self.device, address, size, **facts)
-            self._blocks[self._allocations] = _Block(
-                segment, address, size, requested, is_leased, entry
-            )
-            if not is_leased:
-                self.block_sizes[address] = requested
-            span = range(address, address + size)
+        fitting = [segment for segment in self._segments if segment.free.largest >= size]
+        segment = min(fitting, key=lambda s: s.size) if fitting else self._grow(size)
+        address = segment.free.take(size)
+        assert address is not None
+        segment.blocks += 1
+        self._allocations += 1
+        self._used += size
+        self._peak_used = max(self._peak_used, self._used)
+        facts = {"pool": self._number, "block_id": self._allocations, "purpose": purpose}
+        entry = Entry("block", self.device, address, size, **facts)
+        self._blocks[self._allocations] = _Block(
+            segment, address, size, requested, is_leased, entry
+        )
+        if not is_leased:
+            self.block_sizes[address] = requested
+        span = range(address, address + size)
+        try:
             if self._colors and (error := self._colors.allocated(self._allocations, span, purpose)):
-                entry.close()
-                self._free(self._allocations)
                 raise error
-            return self._allocations
+        except BaseException:
+            entry.close()
+            self._free(self._allocations)
+            raise
+        return self._allocations
 
     def _grow(self, size: int) -> _Segment:
         self._trim()  # they are all too small, and keeping them would add up every past size

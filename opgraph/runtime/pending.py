@@ -11,6 +11,7 @@ from opgraph.errors import OpGraphError
 from opgraph.runtime import abi, in_flight
 from opgraph.runtime.call import Call
 from opgraph.runtime.execution import Execution
+from opgraph.runtime.locks import holding
 from opgraph.runtime.runner import Runner
 
 _log = logs.Log(__name__)
@@ -65,24 +66,26 @@ class _QueuedRun:
 
     def finish(self) -> None:
         """After an interrupt it can be called again: the executor keeps the wait's result."""
-        with self._lock:
-            if self._queued is None or self._is_finishing:
-                return
-            call, _, execution = self._queued
-            try:
-                self._is_finishing = True
-                execution.wait()
-                call.finish()
-            except OpGraphError as error:
-                self.error = copy.copy(error)
-            finally:
-                self._is_finishing = False
-            self._retire()
+        holding(self._lock, self._finish)
 
     def abandon(self) -> None:
         self.finish()
         if self.error and not self.is_reported:
             _log.error("a run that nobody waited for failed: %s", self.error)
+
+    def _finish(self) -> None:
+        if self._queued is None or self._is_finishing:
+            return
+        call, _, execution = self._queued
+        try:
+            self._is_finishing = True
+            execution.wait()
+            call.finish()
+        except OpGraphError as error:
+            self.error = copy.copy(error)
+        finally:
+            self._is_finishing = False
+        self._retire()
 
     def _retire(self) -> None:
         assert self._queued

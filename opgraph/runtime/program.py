@@ -218,6 +218,7 @@ class Program:
         self._idle.clear()
         self._plans.cache_clear()
         self._lowered.recycler.spares.clear()
+        release_freed_memory()
         return self.memory.trim()
 
     def _take_runner(self) -> Runner:

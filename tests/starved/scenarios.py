@@ -117,6 +117,14 @@ def atb_level(trial):
     assert_close(trial(context.forward, operation, [x])[0].numpy(), Y)
 
 
+def colored_blocks(trial):
+    memory = og.MemoryManager(memory_coloring=True)
+    for _ in range(2):
+        block = trial(memory.allocate_block, 100)
+        assert memory.stats().blocks == 1
+        memory.free_block(block)
+
+
 def with_options(tolerance=1e-5, **options):
     model = layers()
 
@@ -129,7 +137,7 @@ def with_options(tolerance=1e-5, **options):
 def scenarios():
     for name, graph in GRAPHS.items():
         yield name, of_graph(*graph)
-    for each in (building, awkward_arrays, other_calls, pickling, state, atb_level):
+    for each in (building, awkward_arrays, other_calls, pickling, state, atb_level, colored_blocks):
         yield each.__name__, each
     for option in ("check_numerics", "memory_coloring", "verify"):
         yield option, with_options(**{option: True})

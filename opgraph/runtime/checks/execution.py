@@ -16,6 +16,7 @@ from opgraph.runtime.checks.numerics import NumericsCheck
 from opgraph.runtime.checks.watching import Watch
 from opgraph.runtime.device import Stream
 from opgraph.runtime.execution import Execution
+from opgraph.runtime.locks import holding
 from opgraph.runtime.plan import Plan
 from opgraph.runtime.settings import Settings
 from opgraph.runtime.staging import Staging
@@ -34,11 +35,8 @@ class CheckedExecution(Execution):
     @reports_memory
     def run(self) -> None:
         self._require_idle()
-        with self._running:
-            if self.native.hook or not self.step_count:  # a profile has the hook
-                super().run()
-            else:
-                self._run_checked()
+        is_plain = self.native.hook or not self.step_count  # a profile has the hook
+        holding(self._running, super().run if is_plain else self._run_checked)
 
     def start(self) -> None:
         self._require_idle()

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
 from opgraph.runtime import telemetry
 from opgraph.runtime._native import lib
+from opgraph.runtime.locks import holding
 
 if TYPE_CHECKING:
     from opgraph.runtime.device import Device
@@ -16,6 +17,10 @@ if TYPE_CHECKING:
 
 _live: dict[Entry, bool] = {}
 _lock = threading.RLock()  # the collector may close an entry in the middle of another's event
+
+
+def _exclusive[**Given](function: Callable[Given, None]) -> Callable[Given, None]:
+    return lambda *given, **options: holding(_lock, lambda: function(*given, **options))
 
 
 class Entry:
@@ -39,23 +44,23 @@ class Entry:
         if session := telemetry.current:
             self.announce(session)
 
+    @_exclusive
     def announce(self, session: Session, **more: Any) -> None:
-        with _lock:
-            if self._session is session or self not in _live:
-                return
-            self._session = session
-            if self.tensor_id and self._size:
-                lib.og_set_tensor_id(self._device.number, self._address, self.tensor_id)
-            self._emit(session, "Allocate", self._metadata | more)
+        if self._session is session or self not in _live:
+            return
+        self._session = session
+        if self.tensor_id and self._size:
+            lib.og_set_tensor_id(self._device.number, self._address, self.tensor_id)
+        self._emit(session, "Allocate", self._metadata | more)
 
+    @_exclusive
     def close(self) -> None:
-        with _lock:
-            if not _live.pop(self, False) or self._session is None:
-                return
-            where = self._device.number, self._address
-            if self.tensor_id and lib.og_tensor_id_at(*where) == self.tensor_id:
-                lib.og_set_tensor_id(*where, 0)
-            self._emit(self._session, "Free", None if self.tensor_id else self._metadata)
+        if not _live.pop(self, False) or self._session is None:
+            return
+        where = self._device.number, self._address
+        if self.tensor_id and lib.og_tensor_id_at(*where) == self.tensor_id:
+            lib.og_set_tensor_id(*where, 0)
+        self._emit(self._session, "Free", None if self.tensor_id else self._metadata)
 
     def _emit(self, session: Session, verb: str, metadata: dict[str, Any] | None) -> None:
         fields = {
@@ -73,11 +78,11 @@ def close_all(entries: Iterable[Entry]) -> None:
         entry.close()
 
 
+@_exclusive
 def announce_all(session: Session) -> None:
     """In the order of allocation, so that a segment precedes its blocks."""
-    with _lock:
-        for entry in _live.copy():
-            entry.announce(session, before_start=True)
+    for entry in _live.copy():
+        entry.announce(session, before_start=True)
 
 
 def _unlock_after_fork() -> None:
