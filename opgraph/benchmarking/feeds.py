@@ -12,12 +12,12 @@ import numpy as np
 from opgraph.benchmarking.memory import require_host_room
 from opgraph.benchmarking.request import DEFAULT_BATCH, Request
 from opgraph.errors import ArgumentError, ShapeError
+from opgraph.formatting import shorten
 from opgraph.ir import dims, dtypes
 from opgraph.ir.desc import TensorDesc, require_shape
 from opgraph.ir.dims import Bindings
 from opgraph.ir.dtypes import Array
 from opgraph.ir.origin import Blame, Origin
-from opgraph.pictures.text import shorten
 
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError)
 _INTEGERS_BELOW = 10

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 from opgraph import ops
 from opgraph.errors import OutOfMemoryError
+from opgraph.formatting import format_bytes
 from opgraph.ir.graph import Graph
-from opgraph.pictures.text import format_bytes
 from opgraph.runtime.host_memory import available_host_bytes
 from opgraph.runtime.plan import Plan
 from opgraph.runtime.program import Program

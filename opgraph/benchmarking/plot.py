@@ -10,8 +10,8 @@ from xml.etree.ElementTree import Element
 
 from opgraph.benchmarking.report import Result
 from opgraph.benchmarking.summary import figure
+from opgraph.formatting import shorten
 from opgraph.pictures import svg
-from opgraph.pictures.text import shorten
 
 _LEFT, _TOP, _WIDTH, _HEIGHT, _INSET = 90, 56, 720, 340, 24
 _COLOURS = ("#2f6fc4", "#d9730d", "#2f9158", "#c0392b", "#7e57c2", "#00838f", "#8d6e63", "#c2408f")

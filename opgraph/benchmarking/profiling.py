@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from opgraph.ir.dtypes import Array
-from opgraph.pictures.text import short_name
+from opgraph.pictures.labels import short_name
 from opgraph.runtime.fallback import Moved
 from opgraph.runtime.plan import Plan
 from opgraph.runtime.program import Program

@@ -6,7 +6,8 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from opgraph.benchmarking.report import Result
-from opgraph.pictures.text import format_bytes, printable, shorten, table
+from opgraph.formatting import format_bytes, shorten, table
+from opgraph.ir.text import printable
 
 _NAMES_SHOWN = 6
 

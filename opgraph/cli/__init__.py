@@ -17,7 +17,7 @@ from typing import NoReturn
 
 from opgraph import __version__
 from opgraph.errors import OpGraphError
-from opgraph.pictures.text import printable
+from opgraph.ir.text import printable
 
 
 class _Parser(argparse.ArgumentParser):

@@ -18,7 +18,8 @@ from opgraph.benchmarking.summary import summarize_file
 from opgraph.cli.flags import add_backend_options, add_precision, backend_options, named_size
 from opgraph.cli.progress import progress_line
 from opgraph.errors import ArgumentError, OpGraphError
-from opgraph.pictures.text import format_bytes, printable
+from opgraph.formatting import format_bytes
+from opgraph.ir.text import printable
 from opgraph.runtime import program
 from opgraph.runtime.backend import library_variable
 from opgraph.runtime.host_memory import host_use

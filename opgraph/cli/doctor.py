@@ -10,14 +10,14 @@ import signal
 import subprocess
 import sys
 import tempfile
-import textwrap
 
 import numpy as np
 
 from opgraph import __version__
 from opgraph.cli.examination import BROKEN, STATUS
 from opgraph.errors import ArgumentError
-from opgraph.pictures.text import printable
+from opgraph.formatting import table
+from opgraph.ir.text import printable
 from opgraph.runtime.backend import installed_backends
 
 LAST_WORDS = 12  # lines of a dead process's output
@@ -99,10 +99,10 @@ def _last_words(output: str) -> str:
 
 
 def _table(facts: dict[str, str]) -> str:
-    width = max(map(len, facts), default=0)
-    rows = [
-        f"{printable(label if number == 0 else ''):{width}}  {printable(part)}"
-        for label, text in facts.items()
-        for number, part in enumerate(text.splitlines())
-    ]
-    return textwrap.indent("\n".join(rows), "  ")
+    return table(
+        [
+            ("" if number else label, part)
+            for label, text in facts.items()
+            for number, part in enumerate(text.splitlines())
+        ]
+    )

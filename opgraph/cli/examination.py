@@ -17,8 +17,8 @@ import numpy as np
 
 from opgraph import ops
 from opgraph.errors import BackendError, OpGraphError
+from opgraph.formatting import format_bytes
 from opgraph.model import Model
-from opgraph.pictures.text import format_bytes
 from opgraph.runtime import backend
 from opgraph.runtime.device import Device, open_device
 from opgraph.runtime.tables import BACKEND

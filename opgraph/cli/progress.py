@@ -7,7 +7,7 @@ import shutil
 import sys
 from collections.abc import Callable, Iterator
 
-from opgraph.pictures.text import shorten
+from opgraph.formatting import shorten
 
 _CLEAR_LINE = "\r\x1b[K"
 _BAR_LENGTH = 20

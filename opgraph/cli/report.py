@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 
+from opgraph.formatting import Rows, format_bytes, table
 from opgraph.ir.desc import TensorDesc
 from opgraph.ir.graph import Graph, Node
-from opgraph.pictures.text import Rows, format_bytes, members, printable, short_name, table, tally
+from opgraph.ir.text import printable, tally
+from opgraph.pictures.labels import members, short_name
 from opgraph.runtime.plan import Plan
 from opgraph.runtime.program import Program
 

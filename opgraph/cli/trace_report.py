@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from opgraph.pictures.text import Rows, format_bytes, printable, table
+from opgraph.formatting import Rows, format_bytes, table
+from opgraph.ir.text import printable
 from opgraph.tracing.analysis import Analysis
 from opgraph.tracing.events import Event, metadata
 from opgraph.tracing.findings import Finding

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import mmap
 import os
 import re
@@ -45,6 +46,8 @@ def blaming(subject: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise ModelFileError(f"{subject}: {error.strerror or error}") from error
+    except json.JSONDecodeError as error:
+        raise ModelFileError(f"{subject}: expected JSON: {error}") from error
     except (ValueError, MemoryError) as error:
         raise ModelFileError(f"{subject}: {error}") from error
 

@@ -8,8 +8,8 @@ from xml.etree.ElementTree import Element
 
 from opgraph.compiler.checker import Access
 from opgraph.compiler.placement import Buffer
+from opgraph.formatting import format_bytes, shorten
 from opgraph.pictures import svg
-from opgraph.pictures.text import format_bytes, shorten
 from opgraph.runtime.plan import Plan
 
 _LEFT, _TOP, _WIDTH, _HEIGHT = 90, 56, 960, 380

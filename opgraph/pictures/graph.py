@@ -8,10 +8,11 @@ from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 from opgraph import ops
+from opgraph.formatting import shorten
 from opgraph.ir.graph import Graph, Node
 from opgraph.pictures import svg
+from opgraph.pictures.labels import members, short_name
 from opgraph.pictures.layout import Item, Layout, lay_out
-from opgraph.pictures.text import members, short_name, shorten
 
 _LABEL_LENGTH = 44
 _MEMBER_LENGTH, _MEMBER_LINES = 32, 4

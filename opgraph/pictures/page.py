@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from html import escape
 
-from opgraph.pictures.text import printable
+from opgraph.ir.text import printable
 
 _STYLE = """
 body { margin: 2rem; color: #1f2933; background: white; font-family: system-ui, sans-serif }

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from opgraph.pictures.text import columns, printable
+from opgraph.formatting import columns
+from opgraph.ir.text import printable
 
 FONT_SIZE = 11
 LETTER_WIDTH = 0.61 * FONT_SIZE  # the usual monospaced fonts are no wider

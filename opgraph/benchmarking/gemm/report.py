@@ -14,8 +14,9 @@ from opgraph.benchmarking.gemm.cliffs import neighbours
 from opgraph.benchmarking.gemm.sweep import Row, Sweep
 from opgraph.benchmarking.summary import figure
 from opgraph.benchmarking.timing import summarize
+from opgraph.formatting import format_bytes, table
 from opgraph.ir import dtypes
-from opgraph.pictures.text import format_bytes, printable, table
+from opgraph.ir.text import printable
 
 _TITLES = (
     *("rows", "inner", "columns", "dtype", "mode", "ms", "GFLOP/s", "roofline", "bound by"),

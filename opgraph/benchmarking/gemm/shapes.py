@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from opgraph.errors import ArgumentError
-from opgraph.pictures.text import shorten
+from opgraph.formatting import shorten
 
 MAX_FILE_BYTES, MAX_LINE_LENGTH, MAX_SHAPES = 1 << 20, 1 << 15, 1000
 

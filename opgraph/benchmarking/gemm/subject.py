@@ -9,11 +9,11 @@ from typing import Any
 
 from opgraph import ops
 from opgraph.errors import ArgumentError, OutOfMemoryError
+from opgraph.formatting import format_bytes
 from opgraph.ir.desc import TensorDesc
 from opgraph.ir.dtypes import FLOAT32, Array, DType, as_dtype, convert
 from opgraph.ir.precision import DEFAULT
 from opgraph.model import Model
-from opgraph.pictures.text import format_bytes
 from opgraph.runtime.bound import BoundProgram
 from opgraph.runtime.device import open_device
 from opgraph.runtime.host_memory import available_host_bytes

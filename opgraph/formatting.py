@@ -1,13 +1,11 @@
-"""The wording that pictures and reports share."""
+"""Text in a monospaced font: widths, sizes and tables."""
 
 from __future__ import annotations
 
 import unicodedata
 from collections.abc import Collection, Sequence
 
-from opgraph import ops
-from opgraph.ir.text import printable as printable
-from opgraph.ir.text import tally as tally
+from opgraph.ir.text import printable
 
 BYTE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
 
@@ -43,16 +41,3 @@ def table(rows: Rows, right: Collection[int] = ()) -> str:
         else:
             padded.append([cell + " " * (width - columns(cell)) for cell in cells])
     return "\n".join("  ".join(["", *row]).rstrip() for row in zip(*padded, strict=True))
-
-
-def short_name(operation: ops.Operation) -> str:
-    return "matmul+fused" if isinstance(operation, ops.FusedMatmul) else operation.name
-
-
-def members(operation: ops.Operation) -> list[str]:
-    """The operations of a fused program, in order. Any other operation has none."""
-    if isinstance(operation, ops.FusedMatmul):
-        return [operation.matmul.name, *members(operation.epilogue)]
-    if isinstance(operation, ops.Fused):
-        return [step.operation.name for step in operation.instructions]
-    return []
