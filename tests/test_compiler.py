@@ -154,7 +154,9 @@ def everything(x):
     tied = ops.gather(table, (x.T > 0).astype("int64")), ops.linear(x, table)
     siblings = x @ noise(8, 2), x @ noise(8, 6)
     attended = ops.softmax(x @ x.T) @ x
-    return attended, gelu, weights / weights.sum(-1, keepdims=True), image, rows, *tied, *siblings
+    softmax = weights / weights.sum(-1, keepdims=True)
+    first = ops.exp((ops.sin(x) @ noise(8, 7))[:1])
+    return attended, gelu, softmax, image, rows, first, *tied, *siblings
 
 
 @pytest.mark.parametrize("name", og.PASSES)

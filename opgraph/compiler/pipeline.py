@@ -20,6 +20,7 @@ from opgraph.compiler.passes.ranges import check_ranges_first
 from opgraph.compiler.passes.rows import unflatten_rows
 from opgraph.compiler.passes.siblings import join_sibling_products
 from opgraph.compiler.passes.simplify import simplify
+from opgraph.compiler.passes.sliced import skip_unused_rows
 from opgraph.compiler.passes.softmax import recognize_softmax
 from opgraph.compiler.passes.tied import share_tied_weights
 from opgraph.compiler.passes.transposes import cancel_transposes
@@ -41,6 +42,7 @@ _PASSES: dict[str, Callable[[Graph, Target], Graph]] = {
     "softmax": recognize_softmax,
     "attention": recognize_attention,
     "batch_norm": fold_batch_norms,
+    "sliced": skip_unused_rows,
     "tied": share_tied_weights,
     "siblings": join_sibling_products,
     "transposes": cancel_transposes,
@@ -88,7 +90,8 @@ def optimize(
     if not target.checks_indices:
         graph = run("indices", guard_indices, graph)
     recognized = apply(graph, "gelu", "norms", "softmax", "attention", "batch_norm")
-    joined = apply(recognized, "tied", "siblings")
+    sliced = apply(recognized, "sliced")
+    joined = apply(sliced if sliced is recognized else apply(sliced, "dead"), "tied", "siblings")
     if precision != DEFAULT:  # and so loaded only now
         from opgraph.compiler.passes.precision import expose_products, narrow_products
 
