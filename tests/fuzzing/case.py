@@ -2,6 +2,9 @@
 
 import contextlib
 import multiprocessing
+from pathlib import Path
+
+KEPT = Path("build/fuzzed")
 
 
 class Case:
@@ -35,6 +38,12 @@ class Case:
     def show(self, *things):
         if self._is_shown:
             print(*things, sep="\n", flush=True)
+
+    def keep(self, name, content):
+        if self._is_shown:
+            KEPT.mkdir(parents=True, exist_ok=True)
+            (KEPT / name).write_bytes(content)
+            self.show(f"the file is {KEPT / name}")
 
     @contextlib.contextmanager
     def in_peer(self):
