@@ -32,9 +32,10 @@ typedef struct {
 
 /* Negative if and only if an index is out of range. This needs no comparison, so it vectorises. */
 static int64_t sign_of_misfits(const int64_t *indices, int64_t count, int64_t limit) {
-  int64_t signs = 0;
-  for (int64_t j = 0; j < count; j++) signs |= (indices[j] + limit) | (limit - 1 - indices[j]);
-  return signs;
+  uint64_t signs = 0;
+  for (int64_t j = 0; j < count; j++)
+    signs |= ((uint64_t)indices[j] + limit) | (limit - 1 - (uint64_t)indices[j]);
+  return (int64_t)signs;
 }
 
 static bool find_bad_index(const indexed_kernel *kernel, void *indices, int64_t *bad) {

@@ -69,8 +69,8 @@ SPECIALISED bool move_sized(indexing how, int64_t rows, int64_t columns, const t
 SPECIALISED void prefetch_row(const indexing how, tile_view data, tile_view indices, int64_t row,
                               int64_t bytes) {
   const int64_t index = read_index(indices.data + row * indices.row, how.index_type);
-  const uintptr_t start =
-      (uintptr_t)data.data + (uintptr_t)(row * data.row + index * how.axis_stride);
+  const uintptr_t start = (uintptr_t)data.data + (uintptr_t)(row * data.row) +
+                          (uintptr_t)index * (uintptr_t)how.axis_stride;
   __builtin_prefetch((const char *)start);
   __builtin_prefetch((const char *)(start + (uintptr_t)smaller(bytes - 1, CACHE_LINE)));
 }

@@ -184,8 +184,8 @@ class Split(View):
 
     def sizes(self, total: Dim) -> Shape:
         sizes = self.sections
-        if isinstance(sizes, int) and sizes > _MOST_PARTS:
-            raise ShapeError(f"expected at most {_MOST_PARTS:,} parts, found {sizes:,}")
+        if isinstance(sizes, int):
+            require_part_count(sizes)
         if not isinstance(sizes, tuple):
             sizes = (total // sizes,) * sizes if isinstance(sizes, int) and sizes > 0 else ()
         if not sizes or dims.differ(sum(sizes), total):
@@ -277,6 +277,11 @@ def slice(
     """`x[start:stop:step]` along `axis`."""
     result: Value = _view(Slice, x, axis, start, stop, step)[0]
     return result
+
+
+def require_part_count(count: int) -> None:
+    if count > _MOST_PARTS:
+        raise ShapeError(f"expected at most {_MOST_PARTS:,} parts, found {count:,}")
 
 
 def split(x: Value, sections: int | Iterable[DimLike], axis: int = 0) -> tuple[Value, ...]:

@@ -1,5 +1,6 @@
 """What other engines make of a damaged file that opgraph ran."""
 
+import importlib.util
 import os
 import warnings
 
@@ -7,6 +8,7 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
+import opgraph as og
 from opgraph.ir.signature import match_shapes
 from opgraph.ops.reference import evaluate_graph
 from support import FLOATS
@@ -17,18 +19,24 @@ import onnxruntime
 MOST_COMPARED_ELEMENTS = 1 << 20
 
 
-def on_onnxruntime(content, feeds):
+def on_onnxruntime(content, feeds, names):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(content, options, enable_fallback=False)
-    names = [output.name for output in session.get_outputs()]
     return dict(zip(names, session.run(names, feeds), strict=True))
 
 
-def on_onnx_reference(content, feeds):
+def on_onnx_reference(content, feeds, names):
     evaluator = ReferenceEvaluator(onnx.load_from_string(content))
-    return dict(zip(evaluator.output_names, evaluator.run(None, feeds), strict=True))
+    return dict(zip(names, evaluator.run(names, feeds), strict=True))
+
+
+PEERS = {".onnx": {"ONNX Runtime": on_onnxruntime, "ONNX's reference": on_onnx_reference}}
+if importlib.util.find_spec("tensorflow"):  # it is large, so only `make fuzz` installs it
+    from fuzzing.tensorflow_peer import on_tensorflow
+
+    PEERS[".pb"] = {"TensorFlow": on_tensorflow}
 
 
 def on_numpy(model, feeds):
@@ -39,7 +47,7 @@ def on_numpy(model, feeds):
     return {name: values[tensor] for name, tensor in graph.outputs.items()}
 
 
-def difference(outputs, theirs):
+def difference(outputs, theirs, ignores_nan=False):
     for name, found in outputs.items():
         expected = np.asarray(theirs[name])
         if (found.dtype, found.shape) != (expected.dtype, expected.shape):
@@ -50,6 +58,7 @@ def difference(outputs, theirs):
             found, expected = found.astype(np.float64), expected.astype(np.float64)
             scale = np.abs(expected[np.isfinite(expected)]).max(initial=1e-2)
             is_right = np.isclose(found, expected, share, share * scale, equal_nan=True)
+            is_right |= np.isnan(expected) & ignores_nan
         else:
             is_right = found == expected
         if not is_right.all():
@@ -61,20 +70,26 @@ def compare(suffix, content, model, feeds, outputs, case):
     """Where the formats leave a result open the peers differ, so one that agrees is enough."""
     if sum(array.size for array in outputs.values()) > MOST_COMPARED_ELEMENTS:
         return
-    peers = {"ONNX Runtime": on_onnxruntime, "ONNX's reference": on_onnx_reference}
     differences = []
-    for name, peer in (peers if suffix == ".onnx" else {}).items():
+    for name, peer in PEERS.get(suffix, {}).items():
         try:
             with case.in_peer(), warnings.catch_warnings(action="ignore"):
-                theirs = peer(content, feeds)
+                theirs = peer(content, feeds, list(outputs))
         except Exception as error:
             case.show(f"{name}: {error!r}")
             break
         if not (found := difference(outputs, theirs)):
             case.count(f"agreed with {name}")
             return
-        differences.append(f"{name}: {found}")
-    assert not differences, "; ".join(differences)
-    found = difference(outputs, on_numpy(model, feeds))
+        # ONNX seldom says whether a NaN spreads, as from a hidden key. Our definitions do.
+        differences.append(difference(outputs, theirs, True) and f"{name}: {found}")
+    assert not (differences and all(differences)), "; ".join(differences)
+    if not any(array.size for array in outputs.values()):  # so no step ran, or checked an index
+        return
+    try:
+        found = difference(outputs, on_numpy(model, feeds))
+    except og.OutOfMemoryError:
+        case.count("too large for numpy")
+        return
     assert not found, f"numpy: {found}"
     case.count("agreed with numpy")

@@ -29,6 +29,9 @@ _OTHER_FORMATS = {
     **OTHER_FORMATS,
     rb"\n[\x80-\xff]*.\n": "a TensorFlow GraphDef, whose name must end in .pb",
 }
+_NAMING_FIELDS = frozenset(
+    ("name", "input", "output", "op_type", "domain", "overload", "ref_attr_name", "dim_param")
+)
 PACKED_BITS = {
     "int2": 2,
     "uint2": 2,
@@ -68,6 +71,7 @@ class OnnxFile:
                 raise ValueError("it has no graph, so it is truncated or not an ONNX model")
             if not self.proto.opset_import:
                 raise ValueError("it has no opset_import, so it is truncated or predates ONNX 1.0")
+            _require_text(self.proto)
 
     @functools.cached_property
     def proto(self) -> onnx.ModelProto:
@@ -141,6 +145,23 @@ class OnnxFile:
                     f"found {len(data)} in all"
                 )
             return data[offset : offset + length]
+
+
+def _require_text(model: onnx.ModelProto) -> None:
+    """Protobuf does not check ONNX's strings, and gives bytes for one that is not UTF-8."""
+    pending: list[Any] = [model]
+    while pending:
+        message = pending.pop()
+        if isinstance(message, onnx.TensorProto):  # listing its fields would copy its data
+            fields = [(message.DESCRIPTOR.fields_by_name["name"], message.name)]
+        else:
+            fields = message.ListFields()
+        for field, value in fields:
+            items = value if field.is_repeated else [value]
+            if field.message_type:
+                pending += items
+            elif field.name in _NAMING_FIELDS and bytes in map(type, items):
+                raise ValueError(f"it is corrupt: expected UTF-8 as {field.name}, found {value!r}")
 
 
 def _locate(model: Path, location: Path) -> Path:

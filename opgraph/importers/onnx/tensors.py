@@ -80,7 +80,7 @@ def flatten(node: OnnxNode, x: Value, *, axis: int) -> Value:
 
 @converts("Squeeze")
 def _squeeze(node: OnnxNode, x: Value, axes: Any = None) -> Value:
-    if axes is None:
+    if axes is None or (node.version < 13 and not axes):
         return x.reshape([size for size in x.shape if node.static(size) != 1])
     return ops.squeeze(x, node.numbers(axes))
 
@@ -122,6 +122,8 @@ def _split(
         return ops.split(x, node.dims(split), axis)
     if num_outputs is None:
         return ops.split(x, len(node.wanted), axis)
+    if num_outputs != len(node.wanted):
+        raise ModelFileError(f"expected num_outputs to be {len(node.wanted)}, found {num_outputs}")
     total = x.shape[normalize_axis(axis, x.ndim)]
     ends = [
         dims.minimum((total + num_outputs - 1) // num_outputs * i, total)

@@ -101,6 +101,8 @@ def _pool(
     **sliding: Any,
 ) -> Value:
     options = _sliding(**sliding)
+    if ceil_mode not in (0, 1):  # engines differ on what another number means
+        raise ModelFileError(f"expected a ceil_mode of 0 or 1, found {ceil_mode}")
     options["ceil_mode"] = bool(ceil_mode) and sliding["auto_pad"] not in _AUTO_PADS
     if node.op_type == "AveragePool":
         if count_include_pad and options["ceil_mode"] and set(sliding.get("dilations", [1])) != {1}:

@@ -17,7 +17,7 @@ from opgraph.ir.dtypes import Array
 from opgraph.ops import Value
 from opgraph.ops.composing import require_choice
 from opgraph.ops.shaping import diagonal_offsets
-from opgraph.ops.views import expect_shape
+from opgraph.ops.views import expect_shape, require_part_count
 
 _PASSED_ON = "CheckNumerics Identity PreventGradient ReadVariableOp Snapshot StopGradient"
 
@@ -125,6 +125,7 @@ def _pack(node: TensorFlowNode, *parts: Value, axis: int = 0) -> Value:
 @converts("Unpack")
 def _unpack(node: TensorFlowNode, x: Value, *, num: int, axis: int = 0) -> Any:
     axis = normalize_axis(axis, x.ndim)
+    require_part_count(num)
     x = expect_shape(x, (*x.shape[:axis], num, *x.shape[axis + 1 :]))
     return tuple(ops.Select(axis, index)(x) for index in range(num))
 
