@@ -6,7 +6,7 @@ BUILD_INPUTS := setup.py pyproject.toml $(shell find csrc/include csrc/runtime c
 TEST_TOOLS := $(VENV)/extra-test $(if $(shell command -v nvcc),$(VENV)/extra-cublas)
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-backend test-tensorflow test-transformers lint bench clean
+.PHONY: demo test test-backend test-tensorflow test-transformers sanitize sanitize-address sanitize-thread fuzz lint bench clean
 
 demo: $(VENV)/built
 	$(VENV)/bin/python examples/gelu_pipeline.py
@@ -32,6 +32,27 @@ test-tensorflow: $(VENV)/built $(VENV)/extra-tensorflow
 test-transformers:
 	$(MAKE) VENV=.venv-transformers .venv-transformers/built .venv-transformers/extra-transformers
 	.venv-transformers/bin/python -m pytest -s tests/against_transformers.py $(ARGS)
+
+SANITIZED = $(VENV)/bin/python tools/sanitize.py $(if $(ISA),--isa $(ISA))
+# Without -s, pytest would swallow a sanitiser's report.
+SANITIZED_TESTS = -m pytest -q -s -p no:cacheprovider
+
+sanitize: $(VENV)/built $(VENV)/extra-test
+	$(MAKE) -j2 --output-sync sanitize-address sanitize-thread
+
+sanitize-address: $(VENV)/built $(VENV)/extra-test
+	$(SANITIZED) address $(SANITIZED_TESTS) tests/test_fuzz_findings.py
+	$(SANITIZED) address -m fuzzing graphs 0:800
+	$(SANITIZED) address -m fuzzing files 0:1000
+
+sanitize-thread: $(VENV)/built $(VENV)/extra-test
+	$(SANITIZED) thread $(SANITIZED_TESTS) tests/test_tiling.py
+	$(SANITIZED) thread -m fuzzing graphs 800:1200
+
+fuzz: $(VENV)/built $(VENV)/extra-tensorflow
+	$(SANITIZED) address -m fuzzing graphs 0:100000
+	$(SANITIZED) address -m fuzzing files 0:20000
+	$(SANITIZED) thread -m fuzzing graphs 0:5000
 
 lint: $(VENV)/built $(VENV)/extra-test $(VENV)/extra-lint
 	$(VENV)/bin/ruff check .

@@ -88,8 +88,11 @@ def main():
     os.chdir(ROOT)
     setup = runpy.run_path("setup.py")
     words = {*Path("/proc/cpuinfo").read_text().split()}
-    needs = {isa: {flag[2:] for flag in flags} for isa, flags in setup["ISA_FLAGS"].items()}
-    isas = [isa for isa in needs if needs[isa] <= words]
+    isas = [
+        isa
+        for isa, flags in setup["ISA_FLAGS"].items()
+        if all(flag[2:] in words for flag in flags if flag.startswith("-m"))
+    ]
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

@@ -2,6 +2,8 @@
 
 import os
 
+import numpy as np
+
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 import tensorflow as tf
 from tensorflow.python.framework import op_def_library, op_def_registry
@@ -13,6 +15,14 @@ def attribute_value(attribute):
     return getattr(attribute, kind)
 
 
+def nears_subnormals(array):
+    """Whether a number is one, or a product or a quotient of it could be."""
+    if array.dtype.kind != "f":
+        return False
+    sizes, least = abs(array[np.isfinite(array) & (array != 0)]), np.finfo(array.dtype).tiny ** 0.5
+    return ((sizes < least) | (sizes > 1 / least)).any()
+
+
 def add_node(node, inputs):
     definition = op_def_registry.get(node.op)
     arguments = {name: attribute_value(value) for name, value in node.attr.items()}
@@ -20,6 +30,8 @@ def add_node(node, inputs):
     for each in definition.input_arg:
         is_list = each.number_attr or each.type_list_attr
         arguments[each.name] = [inputs.pop(0) for _ in range(several)] if is_list else inputs.pop(0)
+    if node.op == "Const" and nears_subnormals(tf.make_ndarray(arguments["value"])):
+        raise ValueError("TensorFlow takes subnormal numbers for zero")
     op_def_library.apply_op(node.op, name=node.name, **arguments)
 
 
