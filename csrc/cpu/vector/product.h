@@ -238,7 +238,9 @@ INLINE void multiply_block(const term_format *format, const product_block *block
   const int64_t strips = (block->rows + STRIP_ROWS - 1) / STRIP_ROWS;
   const int64_t bytes = block->columns * format->size;
   register_tiles tiles = {.upcoming = block->upcoming};
-  if (block->b_next) tiles.prefetch_step = (block->b_row + strips - 1) / strips;
+  /* Seven last rows become four and three, and a strip of three prefetches nothing. */
+  const int64_t fetching = strips - (strips > 1 && block->rows % STRIP_ROWS == 1);
+  if (block->b_next) tiles.prefetch_step = (block->b_row + fetching - 1) / fetching;
   if (block->b_row != PANEL_VECTORS * format->b_vector ||
       tiles.prefetch_step * PREFETCH_SPACING > 2 * PANEL_BYTES)
     whole_products = NULL;
