@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import special
 
 from opgraph import ops
 from support import FLOATS, assert_close, assert_same, awkward_values, build, noise, run
@@ -65,6 +66,56 @@ def test_outputs_that_bypass_the_caches(offset):
     start = -storage.ctypes.data % 64 // 4 + offset
     model.compile().run(feeds, out={"y0": storage[start : start + x.size]})
     assert_same(storage, np.pad((x * x + x) * 3, (start, 32 - start)))
+
+
+def test_rows_that_bypass_the_caches_may_start_anywhere_in_a_line():
+    x, row = noise(4099, 1027), noise(1027)
+    assert_same(run(lambda v, w: (v * w + w) * v, x, row), (x * row + row) * x)
+
+
+MERGED = {
+    "scale_and_add": lambda lib, x, y, z: (x * y + z) * x,
+    "clip": lambda lib, x, y, z: lib.clip(x + x, y, z) - x,
+    "choose_below": lambda lib, x, y, z: lib.where(x < y, z - x, x),
+    "scale_below": lambda lib, x, y, z: lib.where(x < y, z * x, x),
+    "multiply_maximum": lambda lib, x, y, z: lib.maximum(x, y) * (x - z),
+    "divide_by_size_plus": lambda lib, x, y, z: x / (y + abs(x)) - z,
+    "a part with another use": lambda lib, x, y, z: ((part := x * y) + z) / part,
+    "a choice of another value": lambda lib, x, y, z: lib.where(x < y, z * x, z),
+}
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("formula", MERGED.values(), ids=MERGED)
+def test_merged_instructions_round_each_step(formula, isa):
+    values = np.concatenate([awkward_values(FLOATS[2]), noise(5)])
+    triples = [grid.reshape(len(values), -1) for grid in np.meshgrid(*[values] * 3, indexing="ij")]
+    y, x, z = triples
+    for arrays in [(x, y, z), (x, y[:, :1], z), (x, z, y[:, :1]), (x, y[:, :1], y[::-1, :1])]:
+        found = run(lambda *given: formula(ops, *given), *map(np.copy, arrays), isa=isa)
+        assert_same(found, formula(np, *arrays))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("width", [1, 15, 16, 37, 256, 2500])
+def test_softmax_and_its_logarithm_in_one_pass_with_their_sums(width, isa):
+    x = noise(9, width) * 4
+    x[1], x[2, ::2], x[3, 1::2], x[4, -1], x[5, 0], x[6] = 3, 50, -np.inf, 45, np.nan, -np.inf
+    below = x.astype(np.float64) - x.max(-1, keepdims=True)
+    rest = np.sort(np.exp(below))[:, :-1].sum(-1, keepdims=True)
+    for operation, expected in [
+        (ops.softmax, special.softmax(below, -1)),
+        (ops.log_softmax, below - np.log1p(rest)),
+    ]:
+        fused, apart = (run(operation, x, isa=isa, skip=skip) for skip in ([], ["fuse"]))
+        assert_same(fused, apart)
+        np.testing.assert_allclose(fused, expected, 1e-5)
+
+
+def test_log_softmax_reads_a_difference_that_was_written_transposed(isa):
+    x = noise(5, 1100)
+    found, _ = run(lambda v: (ops.log_softmax(v), (v - v.max(-1, keepdims=True)).T), x, isa=isa)
+    assert_close(found, special.log_softmax(x.astype(np.float64), -1))
 
 
 @pytest.mark.parametrize("rows", [1, 5, 47, 200])

@@ -12,7 +12,9 @@ import attrs
 
 import opgraph as og
 from opgraph import ops
-from opgraph_cpu.registers import Line, encode, tidy
+from opgraph_cpu.merging import tidy
+from opgraph_cpu.registers import Line, encode
+from opgraph_cpu.softmax import ExpSumLessOne
 
 _ARITHMETIC_TYPES = {
     **dict.fromkeys(("boolean", "int8", "int16", "int32", "uint8", "uint16"), "int32"),
@@ -46,7 +48,7 @@ _SUPPORTED = {
     ops.Floor, ops.Ceil, ops.Round, ops.Expm1, ops.Log1p, ops.LeftShift, ops.RightShift,
     ops.Sin, ops.Cos, ops.Tan, ops.Asin, ops.Acos, ops.Atan,
     ops.Sinh, ops.Cosh, ops.Asinh, ops.Acosh, ops.Atanh, ops.Bitcast, ops.Cumsum, ops.Cumprod,
-    ops.Sum, ops.Prod, ops.Mean, ops.Max, ops.Min,
+    ops.Sum, ops.Prod, ops.Mean, ops.Max, ops.Min, ExpSumLessOne,
 }  # fmt: skip
 
 
@@ -161,9 +163,6 @@ class Assembler:
             name, registers = _MIRRORED[kind], registers[::-1]
         elif kind is ops.BitwiseNot and result.type == "boolean":
             name = "logical_not"
-        elif kind is ops.Clip and compute == "float32":  # pairs are faster in a chain
-            name = "minimum"
-            registers[:2] = [self._emit("maximum.float32", registers[:2], result)]
         register = self._emit(f"{name}.{compute}", registers, result)
         if kind in _COMPARISONS or kind in _MIRRORED:
             result.registers[mask] = register

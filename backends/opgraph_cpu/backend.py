@@ -11,7 +11,17 @@ import opgraph as og
 from opgraph import ops
 from opgraph.ops.fused import Product
 from opgraph.settings import Setting, choice
-from opgraph_cpu import along_axis, attention, columns, grouped, images, matmul, reductions, rotary
+from opgraph_cpu import (
+    along_axis,
+    attention,
+    columns,
+    grouped,
+    images,
+    matmul,
+    reductions,
+    rotary,
+    softmax,
+)
 from opgraph_cpu.assembler import Assembler, has_function
 from opgraph_cpu.cores import usable_cores
 
@@ -98,6 +108,8 @@ class CpuBackend(og.Backend):
             return along_axis.expand(operation, inputs[0])
         if type(operation) is ops.Rotary:
             return rotary.expand(operation, *inputs)
+        if type(operation) is ops.LogSoftmax:
+            return softmax.expand(operation, inputs[0])
         if type(operation) is ops.Conv:
             return images.expand_convolution(operation, *inputs)
         return images.expand_pool(operation, *inputs) if type(operation) is ops.Pool else None

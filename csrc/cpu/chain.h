@@ -34,6 +34,7 @@ typedef struct {
   int length, register_count, stream_count;
   uint8_t registers[MOST_CHAIN_REGISTERS]; /* all that it uses; it starts by taking the first */
   uint32_t written;                        /* a bit for each of those */
+  int first_passing; /* registers from this one on are needed only within a bundle */
   bool writes_uncached;
   chain_stream streams[MOST_STREAMS];
 } chain;

@@ -56,24 +56,19 @@ void form_chains(program *self, chain *chains, chain_link *links) {
     *chains = (chain){.links = links, .register_count = 1, .registers = {step->registers[1]}};
     if (!can_join(self, chains, step)) continue;
     step->chain_length = form_chain(self, step, chains);
+    chains->first_passing = step->chain_length == self->length ? self->operands : MAX_REGISTERS;
     links += chains->length;
     step->chain = chains++;
   }
 }
 
-bool program_stays_in_registers(const program *self) {
-  for (const instruction *step = self->code; step < self->code + self->length; step++)
-    if (step->is_kept && step->registers[0] >= self->operands) return false;
-  return self->length && self->code->chain_length == self->length;
-}
-
-void program_prefetch(program *self, int operand, int64_t ahead) {
+void program_prefetch(program *self, int operand, int64_t ahead, int least_cost) {
   chain *costliest = NULL;
-  int most = 0;
+  int most = least_cost - 1;
   for (const instruction *step = self->code; step < self->code + self->length; step++) {
     int cost = 0;
-    for (int k = 0; k < step->chain_length; k++) cost += step[k].cost;
-    if (cost > most) most = cost, costliest = step->chain;
+    for (int k = 0; k < larger(step->chain_length, step->summed_length); k++) cost += step[k].cost;
+    if (step->chain && cost > most) most = cost, costliest = step->chain;
   }
   if (!costliest || costliest->stream_count == MOST_STREAMS) return;
   costliest->streams[costliest->stream_count++] = (chain_stream){ahead, (uint8_t)operand};

@@ -9,6 +9,9 @@ enum {
   PREFETCHED_BYTES = 256 << 10, /* of one operand: from here on they no longer share L2 */
   UNCACHED_BYTES = 16 << 20,
   STREAM_AHEAD_BYTES = 1536,
+  COST_TO_HIDE_PREFETCHES = 8, /* in a lighter chain, those from a cache lose more than they gain */
+  EVEN_COLUMNS = 128,          /* a whole number of bundles */
+  SCRATCH_BYTES = 8 << 10,     /* leaves most of L1 to the operands */
   TRANSPOSED_SIDE = 32,
   STREAMED_TILE_ELEMENTS = 16 * TILE_ELEMENTS,
   STREAMED_TRANSPOSED_ROWS = 256,
@@ -111,20 +114,22 @@ static int64_t element_count(const nest *loops) {
   return nest_planes(loops) * nest_rows(loops) * nest_columns(loops);
 }
 
-/* Whether one instruction or one chain does everything, and stores only outputs. */
-static bool needs_no_scratch(const map_kernel *map) {
+/* Whether one instruction or one chain does everything. */
+static bool takes_one_pass(const map_kernel *map) {
   const int64_t *strides = map->loops.strides[map->loops.rank - 1];
-  bool is_chained = program_stays_in_registers(&map->program);
+  bool is_chained = program_is_one_chain(&map->program);
   for (int k = 0; k < map->loops.operands; k++) is_chained &= !(strides[k] & ~4);
   return is_chained || map->program.length == 1;
 }
 
-/* Without scratch, nothing has to stay in L1, so tiles can be larger. They still leave several for
+/* In one pass, nothing has to stay in L1, so tiles can be larger. They still leave several for
  * each thread. */
-static int64_t elements_a_tile(const map_kernel *map, int threads) {
+static int64_t elements_a_tile(map_kernel *map, int threads) {
   const int64_t share = element_count(&map->loops) / (threads > 1 ? 4 * threads : 1);
-  if (!needs_no_scratch(map) || share < TILE_ELEMENTS) return TILE_ELEMENTS;
-  return smaller(STREAMED_TILE_ELEMENTS, share / TILE_ELEMENTS * TILE_ELEMENTS);
+  const int64_t scratch = program_reserve(&map->program, 1, TILE_ELEMENTS) / TILE_ELEMENTS;
+  const int64_t most = takes_one_pass(map) ? STREAMED_TILE_ELEMENTS * 4 / larger(scratch, 4)
+                                           : SCRATCH_BYTES / larger(scratch, 2);
+  return larger(smaller(most, share) / TILE_ELEMENTS, 1) * TILE_ELEMENTS;
 }
 
 static void choose_tiles(map_kernel *map, int threads) {
@@ -139,6 +144,10 @@ static void choose_tiles(map_kernel *map, int threads) {
     width = smaller(columns, transposed ? elements / larger(smaller(rows, side), 1) /
                                               TRANSPOSED_SIDE * TRANSPOSED_SIDE
                                         : elements);
+  /* Equal parts leave no short one at the end of each row. */
+  if (!transposed && width < columns)
+    width = round_up(divide_up(columns, (columns + width / 2) / width), EVEN_COLUMNS);
+  width = smaller(width, columns);
   int64_t height = elements / larger(width, 1);
   /* A row's statistic takes many dependent steps, so several rows take them together. */
   if (map->program.needs_whole_rows && height > 0) height = larger(height, FEWEST_WHOLE_ROWS);
@@ -159,18 +168,20 @@ static void stream_large_operands(map_kernel *map, const og_node *node) {
   const nest *loops = &map->loops;
   const int64_t *rows = loops->strides[loops->rank - 2], *columns = loops->strides[loops->rank - 1];
   const int64_t bytes = element_count(loops) * 4;
-  const bool is_one_pass = map->program.code->chain_length == map->program.length;
-  if (bytes < (is_one_pass ? UNCACHED_BYTES / 2 : PREFETCHED_BYTES)) return;
+  const bool is_one_pass = program_is_one_chain(&map->program);
+  const bool is_in_memory = bytes >= UNCACHED_BYTES / 2;
+  if (!is_in_memory && (is_one_pass || bytes < PREFETCHED_BYTES)) return;
   for (int k = 0; k < loops->operands; k++) {
     if (columns[k] != 4 || (rows[k] == 0 && nest_rows(loops) > 1)) continue;
-    const bool has_whole_lines =
-        rows[k] % CACHE_LINE == 0 && map->tile_columns >= TILE_ELEMENTS / 4;
+    const bool has_long_rows = map->tile_columns >= TILE_ELEMENTS / 4;
     const int64_t next_tile =
         map->column_tiles > 1 ? map->tile_columns * 4 : map->tile_rows * rows[k];
-    if (k >= node->input_count && bytes >= UNCACHED_BYTES && has_whole_lines &&
+    if (k >= node->input_count && bytes >= UNCACHED_BYTES && has_long_rows &&
         program_write_uncached(&map->program, k))
       map->writes_uncached = true;
-    else program_prefetch(&map->program, k, is_one_pass ? STREAM_AHEAD_BYTES : next_tile);
+    else if (is_in_memory || k < node->input_count)
+      program_prefetch(&map->program, k, is_one_pass ? STREAM_AHEAD_BYTES : next_tile,
+                       is_in_memory ? 1 : COST_TO_HIDE_PREFETCHES);
   }
 }
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-enum { FIELDS = 2 + MAX_ARITY, LONG_ROW = 256, SHORTEST_PAIRED_ROW = 16 };
+enum { FIELDS = 2 + MAX_ARITY, LONG_ROW = 256, SHORTEST_PAIRED_ROW = 16, LONGEST_PAIRING = 3 };
 
 static bool is_named(const char *own, const char *name, size_t length) {
   return own[0] == name[0] && strncmp(own, name, length) == 0 && !own[length];
@@ -34,6 +34,21 @@ size_t program_bytes(const og_node *node) {
   return code ? (size_t)(code->count / FIELDS) * each : 0;
 }
 
+/* Look for a function that ends with the reduction `last`. `names` go back from its own. */
+static void find_paired_sum(const cpu_isa *isa, instruction *code, int last, const char **names,
+                            const char *end) {
+  for (int length = 2; length <= LONGEST_PAIRING && length <= last + 1; length++) {
+    instruction *first = &code[last + 1 - length];
+    /* Only one result is stored, so each must overwrite the one before. */
+    const int result = first->registers[0];
+    if (first->one_column || first[1].registers[1] != result || code[last].registers[1] != result)
+      return;
+    const tile_entry *all =
+        find_function(isa, names[length - 1], (size_t)(end - names[length - 1]));
+    if (all) first->with_sum = all, first->summed_length = length;
+  }
+}
+
 og_status program_load(program *self, const cpu_isa *isa, const og_node *node, int operands,
                        instruction *code) {
   const og_attribute *numbers = og_find_attribute(node->attributes, "code");
@@ -44,7 +59,7 @@ og_status program_load(program *self, const cpu_isa *isa, const og_node *node, i
                     .length = (int)(numbers->count / FIELDS),
                     .code = code,
                     .chains = isa->chains};
-  const char *previous = NULL;
+  const char *names[LONGEST_PAIRING] = {0};
   for (int i = 0; i < self->length; i++) {
     const int64_t *fields = numbers->integers + i * FIELDS;
     const size_t length = strcspn(name, " ");
@@ -57,17 +72,14 @@ og_status program_load(program *self, const cpu_isa *isa, const og_node *node, i
                             .reduces = entry->reduces,
                             .cost = entry->cost,
                             .link = find_link(isa, name, length)};
-    if (previous && entry->reduces && fields[2] == code[i - 1].registers[0]) {
-      const tile_entry *both = find_function(isa, previous, (size_t)(name - previous) + length);
-      code[i - 1].with_next = both && !code[i - 1].one_column ? both->run : NULL;
-    }
-    previous = name;
-    name += length + (name[length] == ' ');
     for (int k = 0; k <= MAX_ARITY; k++) {
       if (fields[k + 1] < 0 || fields[k + 1] >= MAX_REGISTERS)
         return og_fail(OG_FAILED, "expected at most %d registers", MAX_REGISTERS);
       code[i].registers[k] = (uint8_t)fields[k + 1];
     }
+    for (int k = LONGEST_PAIRING - 1; k >= 0; k--) names[k] = k ? names[k - 1] : name;
+    if (entry->reduces) find_paired_sum(isa, code, i, names, name + length);
+    name += length + (name[length] == ' ');
     self->cost += code[i].one_column && !entry->reduces ? 0 : entry->cost;
     self->needs_whole_rows |= code[i].one_column || entry->reduces;
     self->has_wide_scratch |= !code[i].one_column && fields[1] >= operands;
@@ -131,17 +143,26 @@ static bool run_as_chain(const program *self, const instruction *first, int64_t 
   return self->chains->run(own, rows, columns, views);
 }
 
-static bool run_with_next(const instruction *step, int64_t rows, int64_t columns, tile_view *views,
-                          char *scratch) {
-  if (!step->with_next || columns < SHORTEST_PAIRED_ROW) return false;
+static bool run_with_sum(const instruction *step, int64_t rows, int64_t columns, tile_view *views,
+                         char *scratch) {
+  if (!step->with_sum || columns < SHORTEST_PAIRED_ROW) return false;
   const uint8_t *own = step->registers;
   if (views[own[1]].column != 4 || views[own[2]].column & ~4) return false;
+  if (step->with_sum->arity == 2 && views[own[2]].column) return false;
   place_result(step, columns, views, scratch);
   if (views[own[0]].column != 4) return false;
-  place_result(step + 1, columns, views, scratch);
-  step->with_next(rows, columns,
-                  (const tile_view *[]){&views[step[1].registers[0]], &views[own[0]],
-                                        &views[own[1]], &views[own[2]]});
+  const instruction *sum = step + step->summed_length - 1;
+  place_result(sum, columns, views, scratch);
+  tile_view ahead[2];
+  for (int k = 0; k < 2; k++) {
+    const int count = step->chain ? step->chain->stream_count : 0;
+    const chain_stream stream =
+        count ? step->chain->streams[k ? count - 1 : 0] : (chain_stream){.operand = own[1]};
+    ahead[k] = (tile_view){views[stream.operand].data + stream.ahead, views[stream.operand].row, 4};
+  }
+  step->with_sum->run(rows, columns,
+                      (const tile_view *[]){&views[sum->registers[0]], &views[own[0]],
+                                            &views[own[1]], &views[own[2]], &ahead[0], &ahead[1]});
   return true;
 }
 
@@ -159,7 +180,7 @@ void program_run(const program *self, int64_t rows, int64_t columns, tile_view *
                  char *scratch) {
   const instruction *const end = self->code + self->length;
   for (const instruction *step = self->code; step < end;)
-    if (run_with_next(step, rows, columns, views, scratch)) step += 2;
+    if (run_with_sum(step, rows, columns, views, scratch)) step += step->summed_length;
     else if (run_as_chain(self, step, rows, columns, views, scratch)) step += step->chain_length;
     else run_alone(step++, rows, columns, views, scratch);
 }

@@ -21,11 +21,12 @@ typedef struct {
   bool one_column;
   bool reduces;
   int cost;
-  tile_function with_next; /* does both it and the next, a sum of its result; or NULL */
-  const link_entry *link;  /* NULL if it cannot be part of a chain */
-  chain *chain;            /* that starts here, or NULL */
-  int chain_length;        /* in instructions */
-  bool is_kept;            /* whether its chain stores the result */
+  const tile_entry *with_sum; /* does it and what follows, up to a sum of the result; or NULL */
+  int summed_length;          /* how many instructions that is */
+  const link_entry *link;     /* NULL if it cannot be part of a chain */
+  chain *chain;               /* that starts here, or NULL */
+  int chain_length;           /* in instructions */
+  bool is_kept;               /* whether its chain stores the result */
 } instruction;
 
 typedef struct {
@@ -50,11 +51,13 @@ og_status program_load(program *self, const cpu_isa *isa, const og_node *node, i
 /* The last part of loading. There is room for a chain and its links for each instruction. */
 void form_chains(program *self, chain *chains, chain_link *links);
 
-/* Whether it is one chain that stores only outputs. */
-bool program_stays_in_registers(const program *self);
+static inline bool program_is_one_chain(const program *self) {
+  return self->length && self->code->chain_length == self->length;
+}
 
-/* Have the costliest chain prefetch an operand, `ahead` bytes beyond where it is working. */
-void program_prefetch(program *self, int operand, int64_t ahead);
+/* Have the costliest chain prefetch an operand, `ahead` bytes beyond where it is working.
+ * It must cost at least `least_cost`. */
+void program_prefetch(program *self, int operand, int64_t ahead, int least_cost);
 
 /* Have an output written past the caches, if that is possible. See `publish` in chain.h. */
 bool program_write_uncached(program *self, int operand);

@@ -1,6 +1,7 @@
 /* Running a chain (chain.h) on a tile. The order of includes matters. */
 #define _DEFAULT_SOURCE
 #include "../chain.h"
+#include "../cpu.h"
 
 #include "simd.h"
 
@@ -14,7 +15,6 @@
 #include "links.h"
 
 enum {
-  LINE_BYTES = 64,
   SHORT_ROW_BYTES = 3 * BUNDLE_BYTES,
   /* Room for a short row of every register, or for many rows of a few. */
   STAGE_BYTES = MOST_CHAIN_REGISTERS * SHORT_ROW_BYTES,
@@ -26,8 +26,8 @@ INLINE void run_bundles(const row_link *links, span source, int64_t end, const c
                         int streams) {
   for (; source.offset < end; source.offset += BUNDLE_BYTES) {
     for (int k = 0; k < streams; k++)
-      UNROLLED(line, BUNDLE_BYTES / LINE_BYTES)
-        __builtin_prefetch(ahead[k] + source.offset + line * LINE_BYTES);
+      UNROLLED(line, BUNDLE_BYTES / CACHE_LINE)
+        __builtin_prefetch(ahead[k] + source.offset + line * CACHE_LINE);
     bits v[BUNDLE];
     take(v, BUNDLE, source);
     call_whole(links, source.offset, v);
@@ -43,25 +43,38 @@ INLINE void run_rest(const chain *self, int64_t row, int64_t offset, int64_t end
   }
 }
 
+/* The bytes of a row before its uncached result reaches a cache line. */
+INLINE int64_t bytes_before_line(const row_link *last, int64_t bytes) {
+  return smaller(bytes, (int64_t)(-(uintptr_t)last->data[0] % CACHE_LINE));
+}
+
 APART void run_rows(const chain *self, int64_t rows, int64_t bytes, const tile_view *views) {
   row_link links[MOST_LINKS];
   const chain_link *given = self->links;
   const int length = self->length, streams = self->stream_count;
-  const int64_t whole_bytes = bytes & -BUNDLE_BYTES;
   for (int i = 0; i < length; i++) {
     const uint8_t *own = given[i].registers;
     links[i].run = given[i].entry->whole[!views[own[0]].column + 2 * !views[own[1]].column];
+    UNROLLED(k, LINK_OPERANDS) {
+      links[i].data[k] = views[own[k]].data;
+      links[i].mask[k] = own[k] < self->first_passing ? -1 : 0;
+      links[i].row[k] = views[own[k]].row & links[i].mask[k];
+    }
   }
-  for (int64_t row = 0; row < rows; row++) {
-    for (int i = 0; i < length; i++)
-      UNROLLED(k, LINK_OPERANDS) links[i].data[k] = row_start(&views[given[i].registers[k]], row);
+  for (int64_t row = 0;;) {
     const char *ahead[MOST_STREAMS];
     for (int k = 0; k < streams; k++)
       ahead[k] = row_start(&views[self->streams[k].operand], row) + self->streams[k].ahead;
-    const span source = span_of(&views[self->registers[0]], row, 0, BUNDLE_BYTES);
-    if (streams || source.is_repeated) run_bundles(links, source, whole_bytes, ahead, streams);
-    else run_bundles(links, source, whole_bytes, ahead, 0);
-    run_rest(self, row, whole_bytes, bytes, views);
+    const int64_t start = self->writes_uncached ? bytes_before_line(&links[length - 1], bytes) : 0;
+    const int64_t end = start + ((bytes - start) & -BUNDLE_BYTES);
+    const span source = span_of(&views[self->registers[0]], row, start, BUNDLE_BYTES);
+    if (start) run_rest(self, row, 0, start, views);
+    if (streams || source.is_repeated) run_bundles(links, source, end, ahead, streams);
+    else run_bundles(links, source, end, ahead, 0);
+    run_rest(self, row, end, bytes, views);
+    if (++row >= rows) return;
+    for (int i = 0; i < length; i++)
+      UNROLLED(k, LINK_OPERANDS) links[i].data[k] += links[i].row[k];
   }
 }
 
@@ -98,7 +111,7 @@ INLINE void repeat_along_rows(tile_view to, tile_view from, int64_t rows, int64_
  * rows, or that repeat, go through a dense copy. */
 APART void run_short_rows(const chain *self, int64_t rows, int64_t bytes, const tile_view *views,
                           uint32_t gaps) {
-  _Alignas(LINE_BYTES) char stage[STAGE_BYTES + MOST_CHAIN_REGISTERS * 2 * LINE_BYTES];
+  _Alignas(CACHE_LINE) char stage[STAGE_BYTES + MOST_CHAIN_REGISTERS * 2 * CACHE_LINE];
   tile_view dense[UINT8_MAX + 1];
   for (int k = 0; k < self->stream_count; k++)
     dense[self->streams[k].operand] = views[self->streams[k].operand];
@@ -113,7 +126,7 @@ APART void run_short_rows(const chain *self, int64_t rows, int64_t bytes, const 
                       to = {unused, bytes, 4};
       dense[self->registers[k]] = gaps >> k & 1 ? to : from;
       if (!(gaps >> k & 1)) continue;
-      unused += (count * bytes + 2 * LINE_BYTES) & -LINE_BYTES;
+      unused += (count * bytes + 2 * CACHE_LINE) & -CACHE_LINE;
       if (self->written >> k & 1) prefetch_rows(from, count, bytes);
       else if (from.column) copy_rows(to, from, count, bytes);
       else repeat_along_rows(to, from, count, bytes);
@@ -146,6 +159,7 @@ static bool run_chain(const chain *self, int64_t rows, int64_t columns, const ti
   int64_t strides = 0;
   for (int k = 0; k < self->register_count; k++) strides |= views[self->registers[k]].column;
   if (strides & ~4) return false;
+  if (rows == 0) return true;
   if (rows == 1 && columns < BUNDLE * LANES) run_rest(self, 0, 0, columns * 4, views);
   else run_tile(self, rows, columns, views);
   leave_wide_registers();

@@ -84,19 +84,20 @@ enum { CHECKED_RUN = 64 };
     const bool is_signed = (__typeof__(*to))-1 < 1;                                              \
     const float span = 1 << 8 * sizeof *to, low = is_signed ? -span / 2 : 0;                     \
     int64_t done = 0;                                                                            \
-    for (; done + CHECKED_RUN <= count; done += CHECKED_RUN) {                                   \
-      int32v whole[CHECKED_RUN / LANES];                                                         \
-      UNROLLED(u, CHECKED_RUN / LANES)                                                           \
-        whole[u] = limited(from + done + u * LANES, low, low + span - 1);                        \
-      for (int k = 0; k < CHECKED_RUN; k++) to[done + k] = (__typeof__(*to))((int32 *)whole)[k]; \
+    for (; done + 4 * LANES <= count; done += 4 * LANES) {                                       \
+      int32v whole[4];                                                                           \
+      UNROLLED(u, 4) whole[u] = limited(from + done + u * LANES, low, low + span - 1);           \
+      if (sizeof *to == 1) store((char *)(to + done), pack_bytes(whole, is_signed));             \
+      else                                                                                       \
+        for (int k = 0; k < 4 * LANES; k++) to[done + k] = (__typeof__(*to))((int32 *)whole)[k]; \
     }                                                                                            \
     done;                                                                                        \
   })
 
 INLINE int32v limited(const float *from, float low, float high) {
   const float32v x = (float32v)load((const char *)from);
-  return __builtin_convertvector(min_or_second(max_or_second(x, splat(low)), splat(high)), int32v) &
-         (x == x);
+  const float32v inside = min_or_second(max_or_second(x, splat(low)), splat(high)); /* NaN: low */
+  return __builtin_convertvector(inside, int32v) & (low == 0 ? ~(bits){0} : x == x);
 }
 
 #define TO_INTEGERS(X, From, short_head, TO_INTEGER)                  \

@@ -10,6 +10,15 @@
                           : (bits)or_second((float32v)a, (float32v)b) | (bits)(a != a), default \
                           : (bits)SELECT((a beats b) | (a != a), a, b))
 
+/* Limits are mostly repeated, and then their test for NaN is made once. */
+#define CLIPPED(a, low, high)                                             \
+  _Generic(a, float32v                                                    \
+           : clipped((float32v)a, (float32v)low, (float32v)high), default \
+           : SMALLER(LARGER(a, low), high))
+INLINE float32v clipped(float32v x, float32v low, float32v high) {
+  return (float32v)((bits)min_or_second(high, max_or_second(low, x)) | either_is_nan(low, high));
+}
+
 #define FOR_ALL_TYPES(X, T, Mask)                                                   \
   X(add, T, 2, 1, a + b)                                                            \
   X(subtract, T, 2, 1, a - b)                                                       \
@@ -18,7 +27,7 @@
   X(maximum, T, 2, 1, LARGER(a, b))                                                 \
   X(minimum, T, 2, 1, SMALLER(a, b))                                                \
   X(relu, T, 1, 1, SELECT(a <= zero, zero, a))                                      \
-  X(clip, T, 3, 2, SMALLER(LARGER(a, b), c))                                        \
+  X(clip, T, 3, 2, CLIPPED(a, b, c))                                                \
   X(sign, T, 1, 2,                                                                  \
     ((bits)(a > zero) & (bits)(zero + 1)) | ((bits)(a < zero) & (bits)(zero - 1)) | \
         (bits)(a != a))                                                             \
@@ -28,20 +37,29 @@
   X(less_equal, T, 2, 1, -(a <= b))                                                 \
   X(where, T, 3, 1, SELECT((Mask##v)a != 0, b, c))
 
-/* From `whole` up, every float is an integer. Below it, adding `whole` rounds to one. */
-#define WITH_SIGN_OF(a, size) (__typeof__(a))((bits)(size) | ((bits)a & (bits)(-zero)))
 #define SIZE_OF(a) (__typeof__(a))((bits)a & ~(bits)(-zero))
-#define NEAREST(a, whole) SELECT(SIZE_OF(a) < whole, WITH_SIGN_OF(a, SIZE_OF(a) + whole - whole), a)
-#define FLOOR(a, whole) (NEAREST(a, whole) - SELECT(NEAREST(a, whole) > a, zero + 1, zero))
 
-#define FOR_FLOATS(X, T, Mask, whole)   \
-  FOR_ALL_TYPES(X, T, Mask)             \
-  X(divide, T, 2, 5, a / b)             \
-  X(abs, T, 1, 1, SIZE_OF(a))           \
-  X(round, T, 1, 2, NEAREST(a, whole))  \
-  X(floor, T, 1, 3, FLOOR(a, whole))    \
-  X(ceil, T, 1, 3, -FLOOR((-a), whole)) \
-  X(sqrt, T, 1, 8, sqrt_##T(a))         \
+#if defined(round_float32)
+#define ROUNDED(T, way, a, whole) round_##T(a, way)
+#else
+/* From `whole` up, every float is an integer. Below it, adding `whole` rounds to one. */
+#define ROUNDED(T, way, a, whole) way(a, whole)
+#define WITH_SIGN_OF(a, size) (__typeof__(a))((bits)(size) | ((bits)a & (bits)(-zero)))
+#define NEAREST_INT(a, whole) \
+  SELECT(SIZE_OF(a) < whole, WITH_SIGN_OF(a, SIZE_OF(a) + whole - whole), a)
+#define NEG_INF(a, whole) \
+  (NEAREST_INT(a, whole) - SELECT(NEAREST_INT(a, whole) > a, zero + 1, zero))
+#define POS_INF(a, whole) -NEG_INF((-a), whole)
+#endif
+
+#define FOR_FLOATS(X, T, Mask, whole)                  \
+  FOR_ALL_TYPES(X, T, Mask)                            \
+  X(divide, T, 2, 5, a / b)                            \
+  X(abs, T, 1, 1, SIZE_OF(a))                          \
+  X(round, T, 1, 2, ROUNDED(T, NEAREST_INT, a, whole)) \
+  X(floor, T, 1, 2, ROUNDED(T, NEG_INF, a, whole))     \
+  X(ceil, T, 1, 2, ROUNDED(T, POS_INF, a, whole))      \
+  X(sqrt, T, 1, 8, sqrt_##T(a))                        \
   X(rsqrt, T, 1, 12, 1 / sqrt_##T(a))
 
 #define FOR_INTEGERS(X, T)                 \
@@ -66,6 +84,9 @@
   X(logical_not, int32, 1, 1, a ^ 1)                          \
   X(scale_below, float32, 3, 2, SELECT(a < b, (a) * (c), a))  \
   X(divide_by_size_plus, float32, 2, 6, a / (b + SIZE_OF(a))) \
+  X(choose_below, float32, 3, 2, SELECT(b < c, a, b))         \
+  X(multiply_maximum, float32, 3, 3, LARGER(b, c) * (a))      \
+  X(scale_and_add, float32, 3, 2, (a) * (b) + c)              \
   X(add_add, float32, 3, 2, a + (b + c))                      \
   X(add_multiply, float32, 3, 2, a + (b) * (c))               \
   X(multiply_add, float32, 3, 2, (a) * (b + c))               \
@@ -77,7 +98,7 @@
   X(log1p, float32, 1, 13)   \
   X(log, float32, 1, 10)     \
   X(power, float32, 2, 50)   \
-  X(tanh, float32, 1, 14)    \
+  X(tanh, float32, 1, 10)    \
   X(sigmoid, float32, 1, 11) \
   X(silu, float32, 1, 12)    \
   X(erf, float32, 1, 11)     \

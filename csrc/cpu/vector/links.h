@@ -19,6 +19,8 @@ typedef struct row_link row_link;
 struct row_link {
   link_function run;
   char *data[LINK_OPERANDS];
+  int64_t row[LINK_OPERANDS];  /* the bytes from there to the next row */
+  int64_t mask[LINK_OPERANDS]; /* of the offset: 0 where each bundle takes the place of the last */
 };
 
 INLINE void call_whole(const row_link *link, int64_t offset, const bits *v) {
@@ -75,10 +77,9 @@ INLINE void keep(const bits *v, int vectors, span to) {
   }
 }
 
+/* It starts on a cache line. */
 INLINE void keep_uncached(const bits *v, span to) {
-  if ((uintptr_t)to.row % UNCACHED_ALIGNMENT) keep(v, BUNDLE, to);
-  else
-    UNROLLED(u, BUNDLE) store_uncached(to.row + to.offset + u * VECTOR_BYTES, v[u]);
+  UNROLLED(u, BUNDLE) store_uncached(to.row + to.offset + u * VECTOR_BYTES, v[u]);
 }
 
 INLINE void apply(bundle_function function, int arity, bits *v, int vectors, const span *operands) {
@@ -91,14 +92,14 @@ INLINE void apply(bundle_function function, int arity, bits *v, int vectors, con
 }
 
 /* `work` changes the `vectors` in `v`, with the `operands`. */
-#define DEFINE_WHOLE(name, repeated, is_last, work)                                \
-  __attribute__((unused)) static void name##_whole##repeated(WHOLE_PARAMETERS) {   \
-    enum { vectors = BUNDLE };                                                     \
-    const span operands[] = {{link->data[0], offset, BUNDLE_BYTES, repeated & 1},  \
-                             {link->data[1], offset, BUNDLE_BYTES, repeated & 2}}; \
-    bits v[] = {v0, v1, v2, v3, v4, v5, v6, v7};                                   \
-    work;                                                                          \
-    if (!is_last) call_whole(link + 1, offset, v);                                 \
+#define DEFINE_WHOLE(name, repeated, is_last, work)                                                \
+  __attribute__((unused)) static void name##_whole##repeated(WHOLE_PARAMETERS) {                   \
+    enum { vectors = BUNDLE };                                                                     \
+    const span operands[] = {{link->data[0], offset & link->mask[0], BUNDLE_BYTES, repeated & 1},  \
+                             {link->data[1], offset & link->mask[1], BUNDLE_BYTES, repeated & 2}}; \
+    bits v[] = {v0, v1, v2, v3, v4, v5, v6, v7};                                                   \
+    work;                                                                                          \
+    if (!is_last) call_whole(link + 1, offset, v);                                                 \
   }
 
 #define DEFINE_LINK(name, is_last, work)                                               \

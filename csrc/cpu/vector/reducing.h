@@ -40,33 +40,37 @@ INLINE tile_view dense_columns(tile_view from, int size, int64_t rows, int64_t c
     whole;                                                                                     \
   })
 
-/* The largest of sign * x, times sign. */
-INLINE float extreme_dense(const float *x, int64_t count, float sign) {
+INLINE float32v better(bool is_max, float32v a, float32v b) {
+  return is_max ? max_or_second(a, b) : min_or_second(a, b);
+}
+
+INLINE float extreme_dense(const float *x, int64_t count, bool is_max) {
   if (count < LANES) {
-    float result = -INFINITY;
-    for (int64_t j = 0; j < count; j++) result = HIGHER_OR_NAN(result, sign * x[j]);
-    return sign * result;
+    float result = is_max ? -INFINITY : INFINITY;
+    for (int64_t j = 0; j < count; j++)
+      result = is_max ? HIGHER_OR_NAN(result, x[j]) : LOWER_OR_NAN(result, x[j]);
+    return result;
   }
   /* The last vector overlaps earlier ones instead of running past the end. */
-  float32v best = sign * (float32v)load((const char *)(x + count - LANES));
+  float32v best = (float32v)load((const char *)(x + count - LANES));
   bits has_nan = best != best;
   int64_t j = 0;
   for (; j + 4 * LANES <= count; j += 4 * LANES) {
     float32v values[4];
-    UNROLLED(u, 4) values[u] = sign * (float32v)load((const char *)(x + j + u * LANES));
-    UNROLLED(u, 4) has_nan |= values[u] != values[u];
-    UNROLLED(u, 2) values[u] = max_or_second(values[u], values[u + 2]);
-    best = max_or_second(max_or_second(values[0], values[1]), best);
+    UNROLLED(u, 4) values[u] = (float32v)load((const char *)(x + j + u * LANES));
+    has_nan |= either_is_nan(values[0], values[2]) | either_is_nan(values[1], values[3]);
+    UNROLLED(u, 2) values[u] = better(is_max, values[u], values[u + 2]);
+    best = better(is_max, better(is_max, values[0], values[1]), best);
   }
   for (; j + LANES < count; j += LANES) {
-    const float32v value = sign * (float32v)load((const char *)(x + j));
-    best = max_or_second(value, best);
+    const float32v value = (float32v)load((const char *)(x + j));
+    best = better(is_max, value, best);
     has_nan |= value != value;
   }
   UNROLLED(round, __builtin_ctz(LANES))
-    best = max_or_second(best, (float32v)swap_lanes((bits)best, 1 << round));
-  return any_lane(has_nan) ? NAN : sign * best[0];
+    best = better(is_max, best, (float32v)swap_lanes((bits)best, 1 << round));
+  return any_lane(has_nan) ? NAN : best[0];
 }
 
-#define BY_MAX(...) extreme_dense(x, columns, 1)
-#define BY_MIN(...) extreme_dense(x, columns, -1)
+#define BY_MAX(...) extreme_dense(x, columns, true)
+#define BY_MIN(...) extreme_dense(x, columns, false)

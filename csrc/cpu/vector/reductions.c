@@ -6,8 +6,8 @@
 #include "dense_sums.h"
 #include "reducing.h"
 
-INLINE float32v load_term(const void *row, int64_t j, int64_t count) {
-  return load_floats((const char *)row + 4 * j, count);
+INLINE void load_terms(float32v *terms, int n, void *row, int64_t j, int64_t count) {
+  UNROLLED(u, n) terms[u] = load_floats((const char *)row + 4 * (j + u * LANES), count);
 }
 
 /* Stops at the first run that has one. */
@@ -27,8 +27,8 @@ INLINE boolean has_true(const boolean *x, int64_t count) {
     for (int64_t j = 0; j < columns; j++) whole = combine(whole, x[j]); \
     whole;                                                              \
   })
-#define BY_SUM(...) sum_terms(load_term, x, columns, false)
-#define BY_SQUARES(...) sum_terms(load_term, x, columns, true)
+#define BY_SUM(...) sum_terms(load_terms, (void *)x, columns, false)
+#define BY_SQUARES(...) sum_terms(load_terms, (void *)x, columns, true)
 #define BY_ANY(...) has_true(x, columns)
 #define BY_ALL(...) !memchr(x, 0, (size_t)columns)
 

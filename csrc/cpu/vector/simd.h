@@ -73,6 +73,7 @@ VECTOR_OF(uint32);
 VECTOR_OF(int64);
 VECTOR_OF(uint64);
 typedef int32v bits;
+typedef long long x86_integers __attribute__((vector_size(VECTOR_BYTES)));
 
 enum { LANES = VECTOR_BYTES / 4 };
 
@@ -142,11 +143,9 @@ INLINE void store_part(char *to, bits value, int64_t bytes) {
 /* A store that does not first fetch its cache line. publish_uncached orders it for other threads.
  */
 #if defined(X86)
-enum { UNCACHED_ALIGNMENT = VECTOR_BYTES };
 #define store_uncached(to, value) X86(stream_ps)((float *)(to), (float32v)(value))
 #define publish_uncached() _mm_sfence()
 #else
-enum { UNCACHED_ALIGNMENT = 1 };
 #define store_uncached store
 #define publish_uncached() (void)0
 #endif
@@ -200,6 +199,54 @@ INLINE float32v sqrt_float32(float32v a) {
 INLINE float64v sqrt_float64(float64v a) { return (float64v){sqrt(a[0]), sqrt(a[1])}; }
 #endif
 
+#if VECTOR_BYTES == 32
+#define either_is_nan(a, b) (bits) _mm256_cmp_ps(a, b, _CMP_UNORD_Q)
+#else
+#define either_is_nan(a, b) (((a) != (a)) | ((b) != (b)))
+#endif
+
+#if VECTOR_BYTES > 16
+#define max_int32(a, b) (bits) X86(max_epi32)((x86_integers)(a), (x86_integers)(b))
+#else
+#define max_int32(a, b) SELECT((a) > (b), a, b)
+#endif
+
+/* Rounding to an integer, where that is one instruction. `way` is NEAREST_INT, NEG_INF or POS_INF.
+ */
+#if VECTOR_BYTES == 64
+#define round_float32(a, way) _mm512_roundscale_ps(a, _MM_FROUND_TO_##way | _MM_FROUND_NO_EXC)
+#define round_float64(a, way) _mm512_roundscale_pd(a, _MM_FROUND_TO_##way | _MM_FROUND_NO_EXC)
+#elif VECTOR_BYTES == 32
+#define round_float32(a, way) _mm256_round_ps(a, _MM_FROUND_TO_##way | _MM_FROUND_NO_EXC)
+#define round_float64(a, way) _mm256_round_pd(a, _MM_FROUND_TO_##way | _MM_FROUND_NO_EXC)
+#endif
+
+/* Lane i becomes lane order[i] of `x`. The order is a constant. */
+INLINE bits shuffle(bits x, bits order) {
+#if defined(__clang__)
+  UNROLLED(lane, LANES) order[lane] = x[order[lane]];
+  return order;
+#else
+  return __builtin_shuffle(x, order);
+#endif
+}
+
+/* Four vectors of int32 as one of bytes. Each must fit. */
+INLINE bits pack_bytes(const bits *x, bool is_signed) {
+#if defined(X86)
+  const x86_integers low = X86(packs_epi32)((x86_integers)x[0], (x86_integers)x[1]);
+  const x86_integers high = X86(packs_epi32)((x86_integers)x[2], (x86_integers)x[3]);
+  const bits quads = (bits)(is_signed ? X86(packs_epi16)(low, high) : X86(packus_epi16)(low, high));
+  bits order = {0}; /* each piece of 16 bytes was packed on its own */
+  UNROLLED(i, LANES) order[i] = i % (LANES / 4) * 4 + i / (LANES / 4);
+  return shuffle(quads, order);
+#else
+  uint8 bytes __attribute__((vector_size(VECTOR_BYTES)));
+  UNROLLED(i, 4 * LANES) bytes[i] = (uint8)x[i / LANES][i % LANES];
+  return (void)is_signed, (bits)bytes;
+#endif
+}
+
 /* The lower and the upper half of the lanes, widened. */
 #if VECTOR_BYTES == 64
 #define widen_low(v) _mm512_cvtps_pd(_mm512_castps512_ps256(v))
@@ -248,14 +295,9 @@ INLINE float32v load_bfloat16(const char *from) {
 
 /* Each lane changes places with the one `distance` away, a power of two. */
 INLINE bits swap_lanes(bits x, int distance) {
-  bits other = {0};
-#if defined(__clang__)
-  UNROLLED(lane, LANES) other[lane] = x[lane ^ distance];
-  return other;
-#else
-  UNROLLED(lane, LANES) other[lane] = lane ^ distance;
-  return __builtin_shuffle(x, other);
-#endif
+  bits order = {0};
+  UNROLLED(lane, LANES) order[lane] = lane ^ distance;
+  return shuffle(x, order);
 }
 
 /* Pieces of 16 bytes that lie `stride` apart. */
@@ -279,10 +321,9 @@ INLINE bits load_pieces(const char *from, int64_t stride) {
 /* In each piece of 16 bytes, elements of `a` and `b` in turn, from its lower or `upper` half. */
 INLINE bits zip_in_pieces(bits a, bits b, int size, bool upper) {
 #if defined(X86)
-  typedef long long whole __attribute__((vector_size(VECTOR_BYTES)));
-#define ZIP_AS(type)                                      \
-  (bits)(upper ? X86(unpackhi_##type)((whole)a, (whole)b) \
-               : X86(unpacklo_##type)((whole)a, (whole)b))
+#define ZIP_AS(type)                                                    \
+  (bits)(upper ? X86(unpackhi_##type)((x86_integers)a, (x86_integers)b) \
+               : X86(unpacklo_##type)((x86_integers)a, (x86_integers)b))
   return size == 1   ? ZIP_AS(epi8)
          : size == 2 ? ZIP_AS(epi16)
          : size == 4 ? ZIP_AS(epi32)

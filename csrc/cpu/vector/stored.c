@@ -51,15 +51,23 @@ INLINE float16 sign_of_half(float16 x) {
   return size_of_half(x) > 0x7c00 ? x : number;
 }
 
+/* All that depends only on `b` is done once where that is repeated. */
+INLINE bool halves_are_equal(float16 a, float16 b) {
+  const float16 compared = size_of_half(b) ? 0xffff : 0x7fff;
+  return ((float16)((a ^ b) & compared) == 0) & (size_of_half(b) <= 0x7c00);
+}
+
 #define AS_HALVES(a, relation, b)                                             \
   ((rank_of_half(a) relation rank_of_half(b)) & (size_of_half(a) <= 0x7c00) & \
    (size_of_half(b) <= 0x7c00))
 #define AS_THEY_ARE(a, relation, b) (a relation b)
 
-#define COMPARING(X, T, compare)                     \
-  X(equal, T, boolean, T, 2, compare(a, ==, b))      \
-  X(not_equal, T, boolean, T, 2, !compare(a, ==, b)) \
-  X(less, T, boolean, T, 2, compare(a, <, b))        \
+#define ARE_EQUAL(a, b) (a == b)
+
+#define COMPARING(X, T, are_equal, compare)        \
+  X(equal, T, boolean, T, 2, are_equal(a, b))      \
+  X(not_equal, T, boolean, T, 2, !are_equal(a, b)) \
+  X(less, T, boolean, T, 2, compare(a, <, b))      \
   X(less_equal, T, boolean, T, 2, compare(a, <=, b))
 
 #define STORED_FUNCTIONS(X)                                         \
@@ -73,9 +81,9 @@ INLINE float16 sign_of_half(float16 x) {
   X(where, float16, float16, boolean, 3, a ? b : c)                 \
   X(where, float32, float32, boolean, 3, a ? b : c)                 \
   X(where, int64, int64, boolean, 3, a ? b : c)                     \
-  COMPARING(X, float16, AS_HALVES)                                  \
-  COMPARING(X, float32, AS_THEY_ARE)                                \
-  COMPARING(X, int64, AS_THEY_ARE)
+  COMPARING(X, float16, halves_are_equal, AS_HALVES)                \
+  COMPARING(X, float32, ARE_EQUAL, AS_THEY_ARE)                     \
+  COMPARING(X, int64, ARE_EQUAL, AS_THEY_ARE)
 
 STORED_FUNCTIONS(DEFINE_STORED)
 

@@ -33,26 +33,26 @@ INLINE float32v zero_unless(bits mask, float32v x) { return (float32v)(mask & (b
 /* (e^r - 1 - r) / r^2 for |r| up to log(2) / 2. */
 #define EXP_REMAINDER 0.00138146131f, 0.00836870983f, 0.0416683874f, 0.166665207f, 0.499999935f
 
-/* x = k log(2) + r, where `rounded` is k + `rounder`. */
+/* x = sign * k * log(2) + r, where `rounded` is k + `rounder`. */
 INLINE void reduce_by_log2(float32v *r, float32v *rounded, const float32v *x, float rounder,
-                           int n) {
-  UNROLLED(u, n) rounded[u] = fma_float32(x[u], splat(1.44269504f), splat(rounder));
-  UNROLLED(u, n) r[u] = fma_float32(rounded[u] - rounder, splat(-LOG2_HIGH), x[u]);
-  UNROLLED(u, n) r[u] = fma_float32(rounded[u] - rounder, splat(-LOG2_LOW), r[u]);
+                           float sign, int n) {
+  UNROLLED(u, n) rounded[u] = fma_float32(x[u], splat(sign * 1.44269504f), splat(rounder));
+  UNROLLED(u, n) r[u] = fma_float32(rounded[u] - rounder, splat(-sign * LOG2_HIGH), x[u]);
+  UNROLLED(u, n) r[u] = fma_float32(rounded[u] - rounder, splat(-sign * LOG2_LOW), r[u]);
 }
 
 /* e^x = y * 2^k. */
 INLINE void split_exp(float32v *y, float32v *rounded, const float32v *x, float rounder, int n) {
   float32v r[UNROLL];
-  reduce_by_log2(r, rounded, x, rounder, n);
+  reduce_by_log2(r, rounded, x, rounder, 1, n);
   POLYNOMIAL(y, r, EXP_REMAINDER, 1, 1);
 }
 
 INLINE void exp_float32(float32v *y, const float32v *x, int n) {
   float32v bounded[UNROLL], rounded[UNROLL];
-  bits is_extreme = {0};
-  UNROLLED(u, n) is_extreme |= (bits)magnitude(x[u]) > (bits)splat(86.0f); /* or NaN */
-  if (!any_lane(is_extreme)) {
+  bits largest = (bits)magnitude(x[0]); /* as integers, among which NaN is large */
+  UNROLLED(u, n - 1) largest = max_int32(largest, (bits)magnitude(x[u + 1]));
+  if (__builtin_expect(!any_lane(largest > (bits)splat(86.0f)), 1)) {
     split_exp(y, rounded, x, ROUNDER, n);
     UNROLLED(u, n) y[u] = (float32v)((uint32v)y[u] + ((uint32v)rounded[u] << 23));
     return;
@@ -68,13 +68,15 @@ INLINE void exp_float32(float32v *y, const float32v *x, int n) {
   }
 }
 
+/* 2^f for |f| up to 1/2. */
+#define EXP2_FRACTION 0.00132647271f, 0.00967151265f, 0.0555073374f, 0.240222421f, 0.693146978f, 1
+
 /* 2^x for x in [-125, 0], to 1e-7. */
 INLINE void exp2_bounded(float32v *y, const float32v *x, int n) {
   float32v rounded[UNROLL], fraction[UNROLL];
   UNROLLED(u, n) rounded[u] = x[u] + ROUNDER;
   UNROLLED(u, n) fraction[u] = x[u] - (rounded[u] - ROUNDER);
-  POLYNOMIAL(y, fraction, 0.00132647271f, 0.00967151265f, 0.0555073374f, 0.240222421f, 0.693146978f,
-             1);
+  POLYNOMIAL(y, fraction, EXP2_FRACTION);
   UNROLLED(u, n) y[u] = (float32v)((uint32v)y[u] + ((uint32v)rounded[u] << 23));
 }
 
@@ -117,7 +119,7 @@ INLINE void log_float32(float32v *y, const float32v *x, int n) {
 INLINE void half_expm1(float32v *y, const float32v *x, int n) {
   const float rounder = ROUNDER + 126;
   float32v r[UNROLL], rounded[UNROLL];
-  reduce_by_log2(r, rounded, x, rounder, n);
+  reduce_by_log2(r, rounded, x, rounder, 1, n);
   POLYNOMIAL(y, r, EXP_REMAINDER);
   UNROLLED(u, n) y[u] = fma_float32(y[u], r[u] * r[u], r[u]);
   UNROLLED(u, n) {
@@ -145,13 +147,17 @@ INLINE void log1p_float32(float32v *y, const float32v *x, int n) {
   }
 }
 
-/* s / (s + s e^-x). With s = 2^-32 only the quotient can leave the normal range. */
+/* With x = r - k log(2), it is s e^r / (s e^r + s 2^k). With s = 2^-32 only the quotient can leave
+ * the normal range. */
 INLINE void sigmoid_float32(float32v *y, const float32v *x, int n) {
-  float32v negated[UNROLL], rounded[UNROLL];
-  UNROLLED(u, n) negated[u] = min_or_second(splat(105.0f), max_or_second(splat(-20.0f), -x[u]));
-  split_exp(y, rounded, negated, ROUNDER + (127 - 32), n);
-  UNROLLED(u, n)
-    y[u] = 0x1p-32f / fma_float32(y[u], (float32v)((uint32v)rounded[u] << 23), splat(0x1p-32f));
+  const float rounder = ROUNDER + (127 - 32), coefficients[] = {EXP_REMAINDER, 1, 1};
+  float scaled[sizeof coefficients / sizeof(float)];
+  UNROLLED(i, (int)(sizeof scaled / sizeof(float))) scaled[i] = coefficients[i] * 0x1p-32f;
+  float32v r[UNROLL], rounded[UNROLL];
+  UNROLLED(u, n) r[u] = min_or_second(splat(20.0f), max_or_second(splat(-105.0f), x[u]));
+  reduce_by_log2(r, rounded, r, rounder, -1, n);
+  horner(y, r, n, scaled, sizeof scaled / sizeof(float));
+  UNROLLED(u, n) y[u] /= y[u] + (float32v)((uint32v)rounded[u] << 23);
 }
 
 INLINE void silu_float32(float32v *y, const float32v *x, int n) {
@@ -159,11 +165,21 @@ INLINE void silu_float32(float32v *y, const float32v *x, int n) {
   UNROLLED(u, n) y[u] *= max_or_second(splat(-0x1p127f), x[u]); /* or -inf would give NaN */
 }
 
+/* With |x| = k log(2) / 2 + r, d = r / tanh(r) and h = (2^k - 1) / 2, the addition theorem gives
+ * (r + h (d + r)) / (d + h (d + r)). The result hardly depends on r once k is large, so log(2)
+ * needs no second part. */
 INLINE void tanh_float32(float32v *y, const float32v *x, int n) {
-  float32v doubled[UNROLL];
-  UNROLLED(u, n) doubled[u] = min_or_second(splat(20.0f), magnitude(x[u] + x[u]));
-  half_expm1(y, doubled, n);
-  UNROLLED(u, n) y[u] = with_sign_of(y[u] / (y[u] + 1.0f), x[u]);
+  const float rounder = ROUNDER + 126;
+  float32v r[UNROLL], rounded[UNROLL], square[UNROLL], d[UNROLL];
+  UNROLLED(u, n) r[u] = min_or_second(splat(10.0f), magnitude(x[u]));
+  UNROLLED(u, n) rounded[u] = fma_float32(r[u], splat((float)(2 / M_LN2)), splat(rounder));
+  UNROLLED(u, n) r[u] = fma_float32(rounded[u] - rounder, splat((float)(-M_LN2 / 2)), r[u]);
+  UNROLLED(u, n) square[u] = r[u] * r[u];
+  POLYNOMIAL(d, square, -1.0f / 45, 1.0f / 3, 1);
+  UNROLLED(u, n) {
+    const float32v h = (float32v)((uint32v)rounded[u] << 23) - 0.5f, both = d[u] + r[u];
+    y[u] = with_sign_of(fma_float32(h, both, r[u]) / fma_float32(h, both, d[u]), x[u]);
+  }
 }
 
 INLINE void erf_float32(float32v *y, const float32v *x, int n) {
@@ -190,13 +206,19 @@ INLINE void gelu_float32(float32v *y, const float32v *x, int n) {
   UNROLLED(u, n) y[u] = max_or_second(splat(0.0f), x[u]) - a[u] / y[u];
 }
 
-/* The same form: the tanh approximation's P(-a) is t / (1 + t), where t = e^(-2 u(a)). */
+/* x / (1 + 2^t), where t = x q(x^2). At the lower limit t rounds to 128, whose power is infinite.
+ */
 INLINE void gelu_tanh_float32(float32v *y, const float32v *x, int n) {
   const double scale = -2 * GELU_SCALE / M_LN2;
-  float32v a[UNROLL], t[UNROLL];
-  UNROLLED(u, n) a[u] = zero_unless(magnitude(x[u]) < 9.0f, magnitude(x[u]));
+  const float rounder = ROUNDER + 127;
+  float32v floored[UNROLL], a[UNROLL], q[UNROLL], rounded[UNROLL], fraction[UNROLL];
+  UNROLLED(u, n) floored[u] = max_or_second(splat(-10.06f), x[u]);
+  UNROLLED(u, n) a[u] = min_or_second(splat(6.0f), floored[u]);
   UNROLLED(u, n)
-    t[u] = a[u] * fma_float32(a[u] * a[u], splat((float)(scale * GELU_CUBIC)), splat((float)scale));
-  exp2_bounded(y, t, n);
-  UNROLLED(u, n) y[u] = fma_float32(-a[u], y[u] / (1.0f + y[u]), max_or_second(splat(0.0f), x[u]));
+    q[u] = fma_float32(a[u] * a[u], splat((float)(scale * GELU_CUBIC)), splat((float)scale));
+  UNROLLED(u, n) rounded[u] = fma_float32(a[u], q[u], splat(rounder));
+  UNROLLED(u, n) fraction[u] = fma_float32(a[u], q[u], rounder - rounded[u]);
+  POLYNOMIAL(y, fraction, EXP2_FRACTION);
+  UNROLLED(u, n)
+    y[u] = floored[u] / fma_float32(y[u], (float32v)((uint32v)rounded[u] << 23), splat(1.0f));
 }
