@@ -47,12 +47,13 @@ sanitize-address: $(VENV)/built $(VENV)/extra-test
 
 sanitize-thread: $(VENV)/built $(VENV)/extra-test
 	$(SANITIZED) thread $(SANITIZED_TESTS) tests/test_tiling.py
-	$(SANITIZED) thread -m fuzzing graphs 800:1200
+	$(SANITIZED) thread -m fuzzing large_graphs 0:100
 
 fuzz: $(VENV)/built $(VENV)/extra-tensorflow
 	$(SANITIZED) address -m fuzzing graphs 0:100000
 	$(SANITIZED) address -m fuzzing files 0:20000
-	$(SANITIZED) thread -m fuzzing graphs 0:5000
+	$(SANITIZED) address -m fuzzing large_graphs 0:2000
+	$(SANITIZED) thread -m fuzzing large_graphs 0:2000
 
 lint: $(VENV)/built $(VENV)/extra-test $(VENV)/extra-lint
 	$(VENV)/bin/ruff check .

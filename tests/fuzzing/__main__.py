@@ -60,7 +60,7 @@ def seed_range(text):
 
 def main():
     parser = argparse.ArgumentParser(prog="fuzzing", description=__doc__)
-    parser.add_argument("kind", choices=["graphs", "files"])
+    parser.add_argument("kind", choices=["graphs", "large_graphs", "files"])
     parser.add_argument("seeds", type=seed_range, help="SEED, or FIRST:END")
     options = parser.parse_args()
     check = importlib.import_module(f"fuzzing.{options.kind}").check

@@ -17,9 +17,9 @@ def bits(outputs):
     return {name: array.tobytes() for name, array in outputs.items()}
 
 
-def check(seed, case):
+def check(seed, case, kind=WideGraph):
     random = Random(seed)
-    graph = WideGraph(random)
+    graph = kind(random)
     case.show(graph.model)
     is_large = max(pair.array.size for pair in graph.pairs) > LARGE_ELEMENTS
     options = random.choice(
