@@ -206,6 +206,29 @@ def test_a_loaded_file_is_parsed_again_only_for_another_variant(tmp_path):
         spoilt.run({"a": [1], "b": [2, 3]})
 
 
+@pytest.mark.parametrize("weights", [50_000, 1])  # as long as the loaded file, or cut short
+@pytest.mark.parametrize("is_removed", [False, True])
+def test_a_file_that_was_saved_over_never_gives_other_weights(tmp_path, weights, is_removed):
+    def contents(weight):
+        proto = parse("(float[n] a, float[n] b) => (y) { y = Concat <axis = 0> (a, b, w) }")
+        proto.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+        return proto.SerializeToString()
+
+    path, weight = tmp_path / "model.onnx", noise(50_000)
+    path.write_bytes(original := contents(weight))
+    program, status = og.load(path).compile(), path.stat()
+    path.write_bytes(original)  # which changes nothing
+    shipped = pickle.loads(pickle.dumps(program))
+    assert shipped.run({"a": [1], "b": [2, 3]})["y"].tolist() == [1, 2, 3, *weight]
+    path.write_bytes(contents(noise(weights, seed=1)))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))  # as `cp -p` may leave it
+    if is_removed:
+        path.unlink()
+    for use in (lambda: pickle.dumps(program), lambda: program.run({"a": [1], "b": [2, 3]})):
+        with pytest.raises(og.ModelFileError, match="it was overwritten"):
+            use()
+
+
 def test_shapes_axes_and_conditions_may_be_inputs():
     text = """(float[n, m] x, int64[k] shape, int64[1] axes, bool flag) => (y) {
         r = Reshape (x, shape)

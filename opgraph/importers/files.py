@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import mmap
 import os
 import re
 import sys
+import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -68,18 +70,31 @@ def map_file(path: Path) -> memoryview:
 
 class HeldFile:
     """A file's contents, for later. They take no memory until then, and outlast the file's removal
-    or replacement."""
+    or replacement. Only a checksum can tell if it was overwritten: its path may be gone by then."""
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._status, self._data = path, path.stat(), map_file(path)
+    def __init__(self, path: Path, contents: memoryview) -> None:
+        self._data, self._checksum = map_file(path), zlib.crc32(contents)
 
     def contents(self) -> memoryview:
-        with suppress(OSError):
-            then, now = self._status, self._path.stat()
-            is_unchanged = (now.st_size, now.st_mtime_ns) == (then.st_size, then.st_mtime_ns)
-            if os.path.samestat(now, then) and not is_unchanged:
-                raise ValueError("it was overwritten after it was loaded; load it again")
-        return self._data
+        copy = _copy_mapped(self._data)
+        if zlib.crc32(copy) != self._checksum:
+            raise ValueError("it was overwritten after it was loaded; load it again")
+        return memoryview(copy)
+
+
+def _copy_mapped(data: memoryview) -> bytearray:
+    """As much as the file still has. Past its end a load kills the process, but a write fails."""
+    copy, (reader, writer) = bytearray(), os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    try:
+        while count := os.write(writer, data[len(copy) :]):
+            copy += os.read(reader, count)
+    except OSError as error:
+        if error.errno != errno.EFAULT:
+            raise
+    finally:
+        os.close(reader)
+        os.close(writer)
+    return copy
 
 
 def refuse_formats(data: memoryview, expected: str, formats: Mapping[bytes, str]) -> None:

@@ -63,9 +63,10 @@ class OnnxFile:
                 self.proto = source
             else:
                 self._path = Path(self.label).absolute()
-                self._held, data = HeldFile(self._path), map_file(self._path)
+                data = map_file(self._path)
                 refuse_formats(data, "a binary ONNX model", _OTHER_FORMATS)
                 self.proto = parse(data, onnx.ModelProto, "an ONNX model")
+                self._held = HeldFile(self._path, data)
             # Protobuf has no end marker, so a cut between two fields still parses.
             if not self.proto.HasField("graph"):
                 raise ValueError("it has no graph, so it is truncated or not an ONNX model")
