@@ -7,7 +7,7 @@ import opgraph as og
 from opgraph import ops
 from support import assert_close, assert_same, build, noise
 
-X, UP, DOWN, PLACES = noise(3, 7, 8), noise(8, 12), noise(12, 8), noise(7, 8)
+X, UP, DOWN, PLACES = noise(3, 17, 8), noise(8, 12), noise(12, 8), noise(17, 8)
 
 
 def layer(x):
@@ -36,8 +36,8 @@ def product_rows(program):
         (np.s_[:, 0], (3, 1)),
         (np.s_[:, -1], (3, 1)),
         (np.s_[:, 5:1:-2], (3, 2)),
-        (np.s_[1], (1, 7)),
-        (np.s_[..., 2], (3, 7)),
+        (np.s_[1], (1, 17)),
+        (np.s_[..., 2], (3, 17)),
     ],
 )
 def test_a_layer_runs_on_the_rows_that_are_read(index, rows):
@@ -62,9 +62,16 @@ def test_a_layer_runs_on_the_rows_that_are_read(index, rows):
 def test_rows_that_something_else_needs_are_kept(finish):
     model, feeds = build(lambda x: finish(x @ UP), X)
     program = model.compile()
-    assert product_rows(program) == [(3, 7)]
+    assert product_rows(program) == [(3, 17)]
     for name, expected in model.compile(optimize=False).run(feeds).items():
         assert_close(program.run(feeds)[name], expected)
+
+
+def test_a_few_rows_are_not_broken_into_groups():
+    """Each group would read the whole weight."""
+    for index, rows in [(np.s_[:, 1:], (3, 4)), (np.s_[:, 1:2], (3, 1)), (np.s_[1:], (2, 4))]:
+        model, _ = build(lambda x, index=index: (x @ UP)[index], X[:, :4])
+        assert product_rows(model.compile()) == [rows]
 
 
 def test_a_slice_after_a_slice():

@@ -9,7 +9,7 @@ import attrs
 from opgraph import ops
 from opgraph.compiler.rewrite import rewrite
 from opgraph.compiler.target import Target
-from opgraph.ir.desc import TensorDesc
+from opgraph.ir.desc import TensorDesc, product
 from opgraph.ir.graph import Graph, Node
 from opgraph.ops.builder import GraphBuilder
 from opgraph.ops.identity import is_built_in
@@ -17,6 +17,9 @@ from opgraph.ops.normalization import Norm
 
 type Window = ops.Slice | ops.Select
 """Its axis counts from the end, as in broadcasting, and is never the last."""
+
+# Rows that are left in separate groups pass over a weight group by group, at about this cost each.
+_ROWS_PER_PASS = 16
 
 
 def skip_unused_rows(graph: Graph, target: Target) -> Graph:
@@ -70,10 +73,14 @@ def _window_of(descs: Mapping[str, TensorDesc], node: Node) -> Window | None:
     view = node.operation
     if type(view) is not ops.Slice and type(view) is not ops.Select:
         return None
-    shape = descs[node.inputs[0]].shape
+    shape, result = descs[node.inputs[0]].shape, descs[node.outputs[0]].shape
     axis = view.axis % len(shape) - len(shape)
-    is_whole = shape[axis] == 1 or descs[node.outputs[0]].shape == shape
-    return None if axis == -1 or is_whole else attrs.evolve(view, axis=axis)
+    if axis == -1 or shape[axis] == 1 or result == shape:
+        return None
+    groups, rows, kept = product(shape[:axis]), product(shape[axis:-1]), product(result[:-1])
+    if groups not in (1, kept) and isinstance(rows, int) and rows < _ROWS_PER_PASS:
+        return None
+    return attrs.evolve(view, axis=axis)
 
 
 def _cut_operands(descs: Mapping[str, TensorDesc], node: Node, axis: int) -> list[int] | None:
