@@ -7,7 +7,7 @@ import pytest
 
 import opgraph as og
 from opgraph import ops
-from support import assert_same, run, steps
+from support import assert_same, noise, run, steps
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -262,3 +262,16 @@ def test_any_thread_reports_a_bad_index(bad):
     for function in (ops.gather_elements, lambda x, at: ops.scatter_elements(x, at, x)):
         with pytest.raises(og.ExecutionError, match=rf"\[-30, 30\), found {bad}"):
             run(function, x, indices, threads=2)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_rows_with_consecutive_indices_move_together(dtype):
+    data, updates = noise(2, 12, 40), noise(2, 14, 40, seed=1)
+    indices = np.array([3, 4, 5, 5, 6, -2, -1, 0, 1, 9, 10, 11, 4, 5], dtype)
+    assert_same(run(lambda x, i: ops.gather(x, i, 1), data, indices), data[:, indices])
+    expected = data.copy()
+    for place, index in enumerate(indices):
+        expected[:, index] = updates[:, place]
+    assert_same(run(lambda x, i, u: ops.scatter(x, i, u, 1), data, indices, updates), expected)
+    with pytest.raises(og.ExecutionError, match="12"):
+        run(lambda x, i: ops.gather(x, i, 1), data, np.arange(9, 13, dtype=dtype))

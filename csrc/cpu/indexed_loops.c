@@ -75,10 +75,21 @@ SPECIALISED void prefetch_row(const indexing how, tile_view data, tile_view indi
   __builtin_prefetch((const char *)(start + (uintptr_t)smaller(bytes - 1, CACHE_LINE)));
 }
 
+/* How many of the next `most` rows continue the one at `index`, as in a slice. */
+SPECIALISED int64_t count_following(const indexing how, tile_view indices, int64_t index,
+                                    int64_t most) {
+  int64_t count = 0;
+  for (most = smaller(most, how.limit - 1 - index); count < most; count++)
+    if (read_index(indices.data += indices.row, how.index_type) != ++index) break;
+  return count;
+}
+
 /* Each row has one index. */
 SPECIALISED bool move_rows(const indexing how, int64_t rows, int64_t columns, int64_t bytes,
                            const tile_view *views, int piece) {
   tile_view data = views[DATA], indices = views[INDICES], moved = views[MOVED];
+  const bool may_join =
+      !piece && !how.combine && data.row == 0 && how.axis_stride == bytes && moved.row == bytes;
   for (int64_t row = 1; row < smaller(rows, ROWS_AHEAD); row++)
     prefetch_row(how, data, indices, row, bytes);
   for (; rows--; data.data += data.row, indices.data += indices.row, moved.data += moved.row) {
@@ -86,9 +97,12 @@ SPECIALISED bool move_rows(const indexing how, int64_t rows, int64_t columns, in
     int64_t index = read_index(indices.data, how.index_type);
     if (!is_usable(&index, how.limit)) return false;
     const tile_view row = {data.data + index * how.axis_stride, 0, data.column}, update = moved;
+    const int64_t more = may_join ? count_following(how, indices, index, rows) : 0;
+    const int64_t joined = bytes * (1 + more);
     if (!piece && how.combine) how.combine(1, columns, (const tile_view *[]){&row, &row, &update});
-    else if (how.kind == GATHER) copy_in_pieces(moved.data, row.data, bytes, piece);
-    else copy_in_pieces(row.data, moved.data, bytes, piece);
+    else if (how.kind == GATHER) copy_in_pieces(moved.data, row.data, joined, piece);
+    else copy_in_pieces(row.data, moved.data, joined, piece);
+    rows -= more, indices.data += more * indices.row, moved.data += more * moved.row;
   }
   return true;
 }

@@ -132,6 +132,17 @@ static int64_t elements_a_tile(map_kernel *map, int threads) {
   return larger(smaller(most, share) / TILE_ELEMENTS, 1) * TILE_ELEMENTS;
 }
 
+/* A size near `part` that cuts `total` into equal shares for the threads, if the parts are so few
+ * that one more for some would show. */
+static int64_t even_part(int64_t total, int64_t part, int threads) {
+  const int64_t fewest = total / part / threads;
+  if (threads < 2 || fewest < 3 || fewest > TASKS_PER_THREAD) return part;
+  int64_t best = fewest;
+  for (int64_t each = fewest + 1; each <= 2 * fewest; each++)
+    if (round_up(total, each * threads) + total / 50 < round_up(total, best * threads)) best = each;
+  return divide_up(total, best * threads);
+}
+
 static void choose_tiles(map_kernel *map, int threads) {
   const bool transposed = face_transposed_operand(&map->loops);
   if (!transposed) lengthen_rows(&map->loops);
@@ -147,6 +158,9 @@ static void choose_tiles(map_kernel *map, int threads) {
   /* Equal parts leave no short one at the end of each row. */
   if (!transposed && width < columns)
     width = round_up(divide_up(columns, (columns + width / 2) / width), EVEN_COLUMNS);
+  const bool is_flat = !transposed && nest_planes(&map->loops) == 1;
+  if (is_flat && rows == 1 && width < columns)
+    width = round_up(even_part(columns, width, threads), EVEN_COLUMNS);
   width = smaller(width, columns);
   int64_t height = elements / larger(width, 1);
   /* A row's statistic takes many dependent steps, so several rows take them together. */
@@ -155,6 +169,7 @@ static void choose_tiles(map_kernel *map, int threads) {
     const int64_t cuts = divide_up(threads, larger(nest_planes(&map->loops), 1));
     height = smaller(STRIDED_REDUCTION_ROWS, round_up(divide_up(rows, cuts), TRANSPOSED_SIDE));
   }
+  if (is_flat && width == columns && height > 0) height = even_part(rows, height, threads);
   map->tile_columns = width;
   map->tile_rows = larger(1, smaller(rows, height));
   map->row_tiles = divide_up(rows, map->tile_rows);
