@@ -34,8 +34,8 @@ test-transformers:
 	.venv-transformers/bin/python -m pytest -s tests/against_transformers.py $(ARGS)
 
 SANITIZED = $(VENV)/bin/python tools/sanitize.py $(if $(ISA),--isa $(ISA))
-# Without -s, pytest would swallow a sanitiser's report.
-SANITIZED_TESTS = -m pytest -q -s -p no:cacheprovider
+# By default pytest would swallow a sanitiser's report.
+SANITIZED_TESTS = -m pytest -q --capture=sys -p no:cacheprovider
 
 sanitize: $(VENV)/built $(VENV)/extra-test
 	$(MAKE) -j2 --output-sync sanitize-address sanitize-thread

@@ -62,3 +62,10 @@ def test_absurd_counts_of_outputs():
     graph.Neg(graph.Unpack(graph.fed(noise(2)), num=2**40))
     with pytest.raises(og.ShapeError, match="at most 1,048,576 parts"):
         og.load(graph.proto, outputs=["n2"])
+
+
+@pytest.mark.parametrize("combine", ["add", "multiply"])
+def test_scattered_integers_wrap(combine):
+    x = np.array([2**31 - 1, 5], np.int32)
+    found = run(lambda x, i: ops.scatter_elements(x, i, x, 0, combine), x, np.array([0, 1]))
+    assert_same(found, getattr(np, combine)(x, x))

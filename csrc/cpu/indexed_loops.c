@@ -16,21 +16,22 @@ SPECIALISED bool is_usable(int64_t *index, int64_t limit) {
   return true;
 }
 
-#define COMBINE_AS(T, at, update, kind)                                           \
+/* Sums and products are made in W, which wraps. */
+#define COMBINE_AS(T, W, at, update, kind)                                        \
   {                                                                               \
     const T a = *(T *)at, b = *(const T *)update;                                 \
-    if (kind == ADD) *(T *)at = a + b;                                            \
-    else if (kind == MULTIPLY) *(T *)at = a * b;                                  \
+    if (kind == ADD) *(T *)at = (T)((W)a + (W)b);                                 \
+    else if (kind == MULTIPLY) *(T *)at = (T)((W)a * (W)b);                       \
     else *(T *)at = (kind == MAXIMUM ? a > b : a < b) || isnan((float)a) ? a : b; \
   }
 
 SPECIALISED void combine_one(char *at, const char *update, movement kind, og_dtype dtype) {
-  if (dtype == OG_FLOAT32) COMBINE_AS(float, at, update, kind)
-  else if (dtype == OG_INT64) COMBINE_AS(int64_t, at, update, kind)
-  else if (dtype == OG_INT32) COMBINE_AS(int32_t, at, update, kind)
-  else if (dtype == OG_FLOAT64) COMBINE_AS(double, at, update, kind)
-  else if (dtype == OG_UINT32) COMBINE_AS(uint32_t, at, update, kind)
-  else COMBINE_AS(uint64_t, at, update, kind)
+  if (dtype == OG_FLOAT32) COMBINE_AS(float, float, at, update, kind)
+  else if (dtype == OG_INT64) COMBINE_AS(int64_t, uint64_t, at, update, kind)
+  else if (dtype == OG_INT32) COMBINE_AS(int32_t, uint32_t, at, update, kind)
+  else if (dtype == OG_FLOAT64) COMBINE_AS(double, double, at, update, kind)
+  else if (dtype == OG_UINT32) COMBINE_AS(uint32_t, uint32_t, at, update, kind)
+  else COMBINE_AS(uint64_t, uint64_t, at, update, kind)
 }
 
 /* `how` and the views are copies, as the compiler must assume that any store changes memory.
