@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import random
 import signal
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -83,6 +84,31 @@ def test_the_pool_survives_interrupts():
     assert not other.is_alive()
     memory.trim()
     assert memory.stats().reserved == 0
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_an_interrupt_leaks_no_tensor_or_arena():
+    """One lands on each line in turn, from taking a lease to dropping it."""
+    memory = og.MemoryManager()
+    memory.allocate_block(64)  # so that the segment stays
+
+    def interrupt(frame, event, _):
+        if event == "line" and frame.f_code.co_name != "holding" and next(lines) == chosen:
+            raise KeyboardInterrupt
+        return interrupt
+
+    for chosen in itertools.count():
+        lines, previous = itertools.count(), sys.gettrace()
+        with contextlib.suppress(KeyboardInterrupt):
+            try:
+                sys.settrace(interrupt)
+                memory.lease(1000)
+            finally:
+                sys.settrace(previous)
+        assert memory.stats().blocks == 1
+        if next(lines) <= chosen:
+            break
+    assert chosen > 50
 
 
 def test_sizes_past_4_gib():

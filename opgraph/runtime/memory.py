@@ -57,13 +57,21 @@ class _Segment:
     free: FreeList = attrs.field(factory=FreeList)
 
 
+class _Claim:
+    """A leased block lasts as long as this does."""
+
+
 class _Block(NamedTuple):
     segment: _Segment
     address: int
     size: int
     requested: int
-    is_leased: bool
+    claim: weakref.KeyedRef[int, _Claim] | None
     entry: Entry
+
+    @property
+    def is_leased(self) -> bool:
+        return self.claim is not None
 
 
 def _exclusive[**Given, Result](
@@ -94,7 +102,7 @@ class MemoryManager:
         self._blocks: dict[int, _Block] = {}
         self.block_sizes: dict[int, int] = {}
         """The bytes asked for, by the address of each live block from `allocate_block`."""
-        self._abandoned: deque[int] = deque()
+        self._abandoned: deque[weakref.KeyedRef[int, _Claim]] = deque()
         self._allocations = self._device_allocations = self._used = self._peak_used = 0
         self._number = next(_pool_numbers)
         abi.on_collect(self, _close, self.device, self._blocks, self._segments)
@@ -108,7 +116,7 @@ class MemoryManager:
     @blame_call("free_block")
     @_exclusive
     def free_block(self, block_id: int) -> None:
-        self._find(block_id).entry.close()
+        self._find(block_id)
         self._free(block_id)
 
     @blame_call("get_block_ptr")
@@ -146,12 +154,11 @@ class MemoryManager:
 
     def lease(self, size: int, purpose: str = "tensor") -> Lease:
         """A block that frees itself once the returned object is dropped. `purpose` is logged."""
-        block_id = self._allocate(size, purpose, is_leased=True)
+        claim = _Claim()
+        block_id = self._allocate(size, purpose, claim)
         block = self._blocks[block_id]
-        lease = Lease(self, block.address, size)
-        # The collector may run while this thread holds the lock, so it only leaves a note.
-        abi.on_collect(lease, _abandon, self._abandoned, block_id, block.entry)
-        return lease
+        abi.on_collect(claim, block.entry.close)
+        return Lease(self, block.address, size, claim=claim)
 
     @property
     def _reserved(self) -> int:
@@ -163,8 +170,8 @@ class MemoryManager:
         if was_torn:
             self._mend()
         while self._abandoned:
-            if self._abandoned[0] in self._blocks:
-                self._free(self._abandoned[0])
+            if (block_id := self._abandoned[0].key) in self._blocks:
+                self._free(block_id)
             self._abandoned.popleft()
         result = action()
         self._is_torn = False
@@ -188,7 +195,7 @@ class MemoryManager:
         self.block_sizes = {b.address: b.requested for b in blocks if not b.is_leased}
 
     @_exclusive
-    def _allocate(self, requested: int, purpose: str, is_leased: bool = False) -> int:
+    def _allocate(self, requested: int, purpose: str, claim: _Claim | None = None) -> int:
         requested = _byte_count(requested, "a size")
         size = round_up(max(requested + self.device.padding, 1), self.device.alignment)
         fitting = [segment for segment in self._segments if segment.free.largest >= size]
@@ -201,17 +208,18 @@ class MemoryManager:
         self._peak_used = max(self._peak_used, self._used)
         facts = {"pool": self._number, "block_id": self._allocations, "purpose": purpose}
         entry = Entry("block", self.device, address, size, **facts)
-        self._blocks[self._allocations] = _Block(
-            segment, address, size, requested, is_leased, entry
-        )
-        if not is_leased:
+        # The collector may run while this thread holds the lock, so it only leaves a note.
+        # That takes no Python code, which an interrupt could stop.
+        note = self._abandoned.append
+        watcher = weakref.KeyedRef(claim, note, self._allocations) if claim else None
+        self._blocks[self._allocations] = _Block(segment, address, size, requested, watcher, entry)
+        if not claim:
             self.block_sizes[address] = requested
         span = range(address, address + size)
         try:
             if self._colors and (error := self._colors.allocated(self._allocations, span, purpose)):
                 raise error
         except BaseException:
-            entry.close()
             self._free(self._allocations)
             raise
         return self._allocations
@@ -246,6 +254,7 @@ class MemoryManager:
         raise PoolError(f"expected the id of a live block, found {block_id!r}, which {state}")
 
     def _free(self, block_id: int) -> None:
+        self._blocks[block_id].entry.close()
         block = self._blocks.pop(block_id)
         self.block_sizes.pop(block.address, None)
         if self._colors:
@@ -270,6 +279,7 @@ class Lease:
     memory: MemoryManager
     address: int
     size: int
+    _claim: _Claim | None = attrs.field(default=None, kw_only=True)
 
 
 def memory_for(
@@ -300,11 +310,6 @@ def _byte_count(value: int, what: str) -> int:
     if not hasattr(value, "__index__") or value < 0:
         raise ArgumentError(f"expected {what} of 0 or more whole bytes, found {value!r}")
     return operator.index(value)
-
-
-def _abandon(abandoned: deque[int], block_id: int, entry: Entry) -> None:
-    entry.close()
-    abandoned.append(block_id)
 
 
 def _close(device: Device, blocks: dict[int, _Block], segments: list[_Segment]) -> None:
