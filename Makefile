@@ -6,7 +6,7 @@ BUILD_INPUTS := setup.py pyproject.toml $(shell find csrc/include csrc/runtime c
 TEST_TOOLS := $(VENV)/extra-test $(if $(shell command -v nvcc),$(VENV)/extra-cublas)
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-backend test-tensorflow test-transformers sanitize sanitize-address sanitize-thread fuzz lint bench clean
+.PHONY: demo test test-aarch64 test-backend test-tensorflow test-transformers sanitize sanitize-address sanitize-thread fuzz lint bench clean
 
 demo: $(VENV)/built
 	$(VENV)/bin/python examples/gelu_pipeline.py
@@ -55,6 +55,23 @@ fuzz: $(VENV)/built $(VENV)/extra-tensorflow
 	$(SANITIZED) address -m fuzzing large_graphs 0:2000
 	$(SANITIZED) thread -m fuzzing large_graphs 0:2000
 
+# The Arm kernels in emulation. Needs micromamba, and Debian's gcc-aarch64-linux-gnu and qemu-user.
+ARM := .venv-aarch64
+ARM_TESTS := attention chains composed_ops elementwise image_kernels kernels layouts narrow_products
+test-aarch64: $(ARM)/emulated
+	@# pip reads this variable as the value of --compile, which is slow in emulation.
+	CC=aarch64-linux-gnu-gcc PIP_NO_COMPILE=0 \
+		$(MAKE) VENV=$(ARM) -o $(ARM)/pyvenv.cfg $(ARM)/built $(ARM)/extra-kernels
+	$(ARM)/bin/python -m opgraph check-backend cpu --report $(ARM)/report.json
+	@# The tests that run once for each instruction set. Arm's only one is called baseline.
+	$(ARM)/bin/python -m pytest -n auto -k baseline $(ARM_TESTS:%=tests/test_%.py) $(ARGS)
+
+$(ARM)/emulated:
+	micromamba create --quiet --yes --prefix $(abspath $(ARM)) --platform linux-aarch64 \
+		--channel conda-forge python=$(file <.python-version) pip
+	install tools/python-aarch64 $(ARM)/bin/python
+	touch $@
+
 lint: $(VENV)/built $(VENV)/extra-test $(VENV)/extra-lint
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
@@ -78,4 +95,4 @@ $(VENV)/extra-%: pyproject.toml | $(VENV)/pyvenv.cfg
 	touch $@
 
 clean:
-	rm -rf $(VENV) .venv-transformers build dist *.egg-info opgraph/runtime/*.so backends/*/*.so
+	rm -rf $(VENV) $(ARM) .venv-transformers build dist *.egg-info opgraph/runtime/*.so backends/*/*.so

@@ -61,10 +61,10 @@ def test_the_longest_stride(groups):
     assert_close(found[0, :, 0], matrix @ x[0, :, 0])
 
 
-@pytest.mark.parametrize("names", ["n", "abcdef"])
-def test_sizes_that_are_squared_again_and_again(names):
+@pytest.mark.parametrize("count", [1, 257])
+def test_sizes_that_are_squared_again_and_again(count):
     model = og.Model()
-    x = ops.concat([model.input(name, (name,)) for name in names])
+    x = ops.concat([model.input(f"x{k}", (f"n{k}",)) for k in range(count)])
     with pytest.raises(og.ShapeError, match="at most 65,536 terms of 64 factors"):
         for _ in range(40):
             x = (x[:, None] * x).reshape(-1)

@@ -82,26 +82,27 @@ def test_out_may_overlap_a_feed():
 
 @pytest.mark.parametrize("count", [3, 70])  # the executor sorts many, and tries each pair of few
 def test_any_overlap_among_arrays_is_found(count):
+    def results(x, z):
+        return [z[k % 6 :][: k % 4] + x[k % 8] * (k + 2) for k in range(count)]
+
     random = np.random.default_rng(count)
-    x = np.arange(8, dtype=np.float32)
-    model, feeds = build(lambda x, z: [z[: k % 4] + x[7] * k for k in range(count)], x, x)
+    model, feeds = build(results, noise(8), noise(8))
     program, pool = model.compile(), np.empty(8 * count + 16, np.float32)
     for _ in range(150):
         starts = random.permutation(count + 2) * 8
-        moved, onto = random.integers(count + 2, size=2)
+        moved, onto = random.integers(count), random.choice([random.integers(count), -2, -1])
         starts[moved] = np.clip(starts[onto] + random.integers(-3, 8), 0, len(pool) - 8)
         out = {f"y{k}": pool[starts[k] :][: k % 4] for k in range(count)}
         for name, start in zip(feeds, starts[count:], strict=True):
             feeds[name] = pool[start:][:8]
         pool[:] = np.arange(len(pool))
-        x, z = (feed.copy() for feed in feeds.values())
+        expected = [each.tolist() for each in results(*feeds.values())]
         written = [starts[k] + i for k in range(count) for i in range(k % 4)]
         if len(set(written)) < len(written):
             with pytest.raises(og.ArgumentError, match="not to share memory"):
                 program.run(feeds, out=out)
         else:
-            for k, found in enumerate(program.run(feeds, out=out).values()):
-                assert found.tolist() == (z[: k % 4] + x[7] * k).tolist()
+            assert [each.tolist() for each in program.run(feeds, out=out).values()] == expected
 
 
 def test_outputs_may_interleave():
