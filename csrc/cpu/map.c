@@ -11,7 +11,7 @@ enum {
   STREAM_AHEAD_BYTES = 1536,
   COST_TO_HIDE_PREFETCHES = 8, /* in a lighter chain, those from a cache lose more than they gain */
   EVEN_COLUMNS = 128,          /* a whole number of bundles */
-  SCRATCH_BYTES = 8 << 10,     /* leaves most of L1 to the operands */
+  SCRATCH_BYTES = 16 << 10,    /* leaves half of L1 to the operands */
   TRANSPOSED_SIDE = 32,
   STREAMED_TILE_ELEMENTS = 16 * TILE_ELEMENTS,
   STREAMED_TRANSPOSED_ROWS = 256,
@@ -194,7 +194,7 @@ static void stream_large_operands(map_kernel *map, const og_node *node) {
     if (k >= node->input_count && bytes >= UNCACHED_BYTES && has_long_rows &&
         program_write_uncached(&map->program, k))
       map->writes_uncached = true;
-    else if (is_in_memory || k < node->input_count)
+    else
       program_prefetch(&map->program, k, is_one_pass ? STREAM_AHEAD_BYTES : next_tile,
                        is_in_memory ? 1 : COST_TO_HIDE_PREFETCHES);
   }

@@ -18,7 +18,7 @@ typedef struct {
   const char *first, *second; /* NULL if it is `repeated` */
   float32v repeated;
   const char *ahead[2];
-  bits zeros; /* minus their number in each lane */
+  bits ones; /* minus their number in each lane */
 } paired_row;
 
 INLINE paired_row row_of(const tile_view *const *views, int64_t i, bool may_be_dense) {
@@ -112,9 +112,9 @@ INLINE void log_softmax_terms(float32v *terms, int n, void *given, int64_t j, in
   if (row->result) keep(x, n, row, j, count);
   exp_and_prefetch(terms, x, n, row, j);
   UNROLLED(u, n) {
-    const bits is_zero = x[u] == 0.0f;
-    row->zeros += is_zero;
-    terms[u] = zero_unless(~is_zero, terms[u]);
+    const bits is_one = (bits)terms[u] == (bits)splat(1.0f);
+    row->ones += is_one;
+    terms[u] = zero_unless(~is_one, terms[u]);
   }
 }
 
@@ -124,8 +124,8 @@ __attribute__((noinline)) static double sum_apart(const paired_row *given, int64
   paired_row row = *given;
   row.second = NULL;
   const double rest = sum_terms(log_softmax_terms, &row, columns, false);
-  *ones += columns - round_up(columns, LANES); /* the lanes beyond the end were zeros too */
-  UNROLLED(lane, LANES) *ones -= row.zeros[lane];
+  *ones += columns - round_up(columns, LANES); /* the lanes beyond the end gave 1 too */
+  UNROLLED(lane, LANES) *ones -= row.ones[lane];
   return rest;
 }
 

@@ -10,6 +10,24 @@ INLINE void load_terms(float32v *terms, int n, void *row, int64_t j, int64_t cou
   UNROLLED(u, n) terms[u] = load_floats((const char *)row + 4 * (j + u * LANES), count);
 }
 
+INLINE float64v load_widened(const float *from) {
+  float64v wide = {0};
+  UNROLLED(lane, LANES / 2) wide[lane] = from[lane];
+  return wide;
+}
+
+/* One pass of a sum across rows, for those that fill vectors. Returns how many those are. Half
+ * vectors are widened as they are loaded, which compilers do not find by themselves. */
+INLINE int64_t add_widened(double *totals, tile_view columns, int64_t rows) {
+  int64_t i = 0;
+  for (; i + LANES / 2 <= rows; i += LANES / 2) {
+    float64v total = (float64v)load((const char *)(totals + i));
+    UNROLLED(k, COLUMNS_A_PASS) total += load_widened(&ELEMENT(float, columns, k, 0) + i);
+    store((char *)(totals + i), (bits)total);
+  }
+  return i;
+}
+
 /* Stops at the first run that has one. */
 INLINE boolean has_true(const boolean *x, int64_t count) {
   int64_t j = 0;
@@ -41,6 +59,7 @@ enum { SHORTEST_ROW_ALONE = 8 };
 #define DEFINE_REDUCTION_TO(Result, name, T, Total, start, combine, dense, finish)                \
   __attribute__((noinline)) static void name##_##T##_together(int64_t rows, int64_t columns,      \
                                                               tile_view to, tile_view from) {     \
+    const bool is_wide_sum = sizeof(Total) > sizeof(T) && combine(2, 3) == 2 + 3;                 \
     Total totals[TAKEN_TOGETHER];                                                                 \
     _Alignas(CACHE_LINE) T stage[COLUMNS_A_PASS * TAKEN_TOGETHER];                                \
     for (int64_t i = 0; i < rows; i++) totals[i] = start;                                         \
@@ -48,7 +67,7 @@ enum { SHORTEST_ROW_ALONE = 8 };
       const int64_t count = smaller(COLUMNS_A_PASS, columns - j);                                 \
       const tile_view x = dense_columns(from_element(from, 0, j), sizeof(T), rows, count, stage); \
       if (sizeof(T) >= 4 && count == COLUMNS_A_PASS)                                              \
-        for (int64_t i = 0; i < rows; i++)                                                        \
+        for (int64_t i = is_wide_sum ? add_widened((double *)totals, x, rows) : 0; i < rows; i++) \
           UNROLLED(k, COLUMNS_A_PASS) totals[i] = combine(totals[i], (&ELEMENT(T, x, k, 0))[i]);  \
       else                                                                                        \
         for (int64_t k = 0; k < count; k++)                                                       \
