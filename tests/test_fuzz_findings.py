@@ -69,3 +69,9 @@ def test_scattered_integers_wrap(combine):
     x = np.array([2**31 - 1, 5], np.int32)
     found = run(lambda x, i: ops.scatter_elements(x, i, x, 0, combine), x, np.array([0, 1]))
     assert_same(found, getattr(np, combine)(x, x))
+
+
+def test_a_shape_of_floats():
+    body = "s = Constant <value = float[2] {0.6, 2.5}> () y = Expand (x, s)"
+    with pytest.raises(og.DTypeError, match=r"Expand.*integer.*float32"):
+        og.load(parse(f"(float[h, w] x) => (y) {{ {body} }}"))

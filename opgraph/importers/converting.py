@@ -64,7 +64,10 @@ class FileNode:
         return self.resolver.resolve(operand) if is_tensor else np.asarray(operand)
 
     def dims(self, operand: Any) -> list[Dim]:
-        return list(self.known(operand).ravel().tolist())
+        array = self.known(operand)
+        if array.size and not is_symbolic(array):
+            dtypes.require_kind(array.dtype, "integer")
+        return list(array.ravel().tolist())
 
     def numbers(self, operand: Any) -> list[Any]:
         array = self.known(operand)

@@ -20,6 +20,8 @@ MOST_COMPARED_ELEMENTS = 1 << 20
 
 
 def on_onnxruntime(content, feeds, names):
+    if b"ReduceLogSumExp" in content and any(feed.dtype not in FLOATS for feed in feeds.values()):
+        raise ValueError("it truncates each exponential of an integer")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -47,6 +49,11 @@ def on_numpy(model, feeds):
     return {name: values[tensor] for name, tensor in graph.outputs.items()}
 
 
+def has_finite_weights(model, feeds):
+    weights = map(np.asarray, model.specialize(feeds).graph.constants.values())
+    return all(np.isfinite(weight).all() for weight in weights)
+
+
 def difference(outputs, theirs, ignores_nan=False):
     for name, found in outputs.items():
         expected = np.asarray(theirs[name])
@@ -58,7 +65,7 @@ def difference(outputs, theirs, ignores_nan=False):
             found, expected = found.astype(np.float64), expected.astype(np.float64)
             scale = np.abs(expected[np.isfinite(expected)]).max(initial=1e-2)
             is_right = np.isclose(found, expected, share, share * scale, equal_nan=True)
-            is_right |= np.isnan(expected) & ignores_nan
+            is_right |= (np.isnan(expected) | np.isnan(found)) & ignores_nan
         else:
             is_right = found == expected
         if not is_right.all():
@@ -81,8 +88,9 @@ def compare(suffix, content, model, feeds, outputs, case):
         if not (found := difference(outputs, theirs)):
             case.count(f"agreed with {name}")
             return
-        # ONNX seldom says whether a NaN spreads, as from a hidden key. Our definitions do.
-        differences.append(difference(outputs, theirs, True) and f"{name}: {found}")
+        # The formats seldom say how far a NaN spreads, as from a hidden key. Our definitions do.
+        is_wrong = difference(outputs, theirs, ignores_nan=not has_finite_weights(model, feeds))
+        differences.append(is_wrong and f"{name}: {found}")
     assert not (differences and all(differences)), "; ".join(differences)
     if not any(array.size for array in outputs.values()):  # so no step ran, or checked an index
         return
