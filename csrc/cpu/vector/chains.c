@@ -168,7 +168,7 @@ static bool run_chain(const chain *self, int64_t rows, int64_t columns, const ti
 
 static void publish(void) { publish_uncached(); }
 
-static const link_entry links[] = {VECTOR_FUNCTIONS(LINK_ENTRY) MATH_FUNCTIONS(LINK_ENTRY){0}};
+static const link_entry links[] = {FLOAT32_FUNCTIONS(LINK_ENTRY) MATH_FUNCTIONS(LINK_ENTRY){0}};
 
 #define UNCACHED (link_function) keep_last_uncached_whole0
 

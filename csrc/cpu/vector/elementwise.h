@@ -71,17 +71,8 @@ INLINE float32v clipped(float32v x, float32v low, float32v high) {
   X(bitwise_not, T, 1, 1, ~a)
 
 /* A name like add_multiply is two operations, from the outside in. Each is still rounded. */
-#define VECTOR_FUNCTIONS(X)                                   \
+#define FLOAT32_FUNCTIONS(X)                                  \
   FOR_FLOATS(X, float32, int32, 0x1p23f)                      \
-  FOR_FLOATS(X, float64, int64, 0x1p52)                       \
-  FOR_INTEGERS(X, int32)                                      \
-  FOR_INTEGERS(X, int64)                                      \
-  FOR_INTEGERS(X, uint64)                                     \
-  X(add, uint32, 2, 1, a + b)                                 \
-  X(multiply, uint32, 2, 1, (a) * (b))                        \
-  X(maximum, uint32, 2, 1, LARGER(a, b))                      \
-  X(minimum, uint32, 2, 1, SMALLER(a, b))                     \
-  X(logical_not, int32, 1, 1, a ^ 1)                          \
   X(scale_below, float32, 3, 2, SELECT(a < b, (a) * (c), a))  \
   X(divide_by_size_plus, float32, 2, 6, a / (b + SIZE_OF(a))) \
   X(choose_below, float32, 3, 2, SELECT(b < c, a, b))         \
@@ -91,6 +82,17 @@ INLINE float32v clipped(float32v x, float32v low, float32v high) {
   X(add_multiply, float32, 3, 2, a + (b) * (c))               \
   X(multiply_add, float32, 3, 2, (a) * (b + c))               \
   X(multiply_multiply, float32, 3, 2, (a) * ((b) * (c)))
+
+#define OTHER_VECTOR_FUNCTIONS(X)         \
+  FOR_FLOATS(X, float64, int64, 0x1p52)   \
+  FOR_INTEGERS(X, int32)                  \
+  FOR_INTEGERS(X, int64)                  \
+  FOR_INTEGERS(X, uint64)                 \
+  X(add, uint32, 2, 1, a + b)             \
+  X(multiply, uint32, 2, 1, (a) * (b))    \
+  X(maximum, uint32, 2, 1, LARGER(a, b))  \
+  X(minimum, uint32, 2, 1, SMALLER(a, b)) \
+  X(logical_not, int32, 1, 1, a ^ 1)
 
 #define MATH_FUNCTIONS(X)    \
   X(exp, float32, 1, 8)      \
@@ -105,5 +107,5 @@ INLINE float32v clipped(float32v x, float32v low, float32v high) {
   X(gelu, float32, 1, 8)     \
   X(gelu_tanh, float32, 1, 9)
 
-VECTOR_FUNCTIONS(DEFINE_VECTOR)
+FLOAT32_FUNCTIONS(DEFINE_VECTOR)
 MATH_FUNCTIONS(DEFINE_MATH)

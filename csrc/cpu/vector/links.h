@@ -122,18 +122,13 @@ DEFINE_LINK(keep_last, true, keep(v, vectors, operands[0]))
 DEFINE_WHOLE(keep_last_uncached, 0, true, keep_uncached(v, operands[0]))
 
 /* A costly function of several arguments would gain too little for its many copies. */
-#define HAS_LINK(T, arity, cost) \
-  (_Generic((T)0, float32        \
-            : true, default      \
-            : false) &&          \
-   (arity == 1 || (arity <= 1 + LINK_OPERANDS && cost < 10)))
+#define HAS_LINK(arity, cost) (arity == 1 || (arity <= 1 + LINK_OPERANDS && cost < 10))
 
 #define DEFINE_FUNCTION_LINK(name, T, arity, cost, ...) \
   DEFINE_LINK(T##_##name, false,                        \
-              if (HAS_LINK(T, arity, cost))             \
-                  apply(name##_##T##_bundle, arity, v, vectors, operands))
+              if (HAS_LINK(arity, cost)) apply(name##_##T##_bundle, arity, v, vectors, operands))
 
-VECTOR_FUNCTIONS(DEFINE_FUNCTION_LINK)
+FLOAT32_FUNCTIONS(DEFINE_FUNCTION_LINK)
 MATH_FUNCTIONS(DEFINE_FUNCTION_LINK)
 
 /* Only the functions that some entry selects are compiled. */
@@ -151,4 +146,4 @@ MATH_FUNCTIONS(DEFINE_FUNCTION_LINK)
         IF(exists, name##_rest)                                                           \
   }
 #define LINK_ENTRY(name, T, arity, cost, ...) \
-  ENTRY(#name "." #T, T##_##name, HAS_LINK(T, arity, cost), (1 << (arity - 1)) - 1),
+  ENTRY(#name "." #T, T##_##name, HAS_LINK(arity, cost), (1 << (arity - 1)) - 1),

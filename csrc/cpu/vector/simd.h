@@ -241,9 +241,9 @@ INLINE bits pack_bytes(const bits *x, bool is_signed) {
   UNROLLED(i, LANES) order[i] = i % (LANES / 4) * 4 + i / (LANES / 4);
   return shuffle(quads, order);
 #else
-  uint8 bytes __attribute__((vector_size(VECTOR_BYTES)));
+  uint8 bytes[VECTOR_BYTES];
   UNROLLED(i, 4 * LANES) bytes[i] = (uint8)x[i / LANES][i % LANES];
-  return (void)is_signed, (bits)bytes;
+  return (void)is_signed, load((const char *)bytes);
 #endif
 }
 
