@@ -20,8 +20,12 @@ MOST_COMPARED_ELEMENTS = 1 << 20
 
 
 def on_onnxruntime(content, feeds, names):
-    if b"ReduceLogSumExp" in content and any(feed.dtype not in FLOATS for feed in feeds.values()):
-        raise ValueError("it truncates each exponential of an integer")
+    model = onnx.load_from_string(content)
+    has_integers = any(f.dtype not in FLOATS for f in feeds.values())
+    if has_integers and {"ReduceLogSumExp", "Upsample"} & {n.op_type for n in model.graph.node}:
+        raise ValueError("it truncates the floats within this operator")
+    if any(opset not in model.opset_import for f in model.functions for opset in f.opset_import):
+        raise ValueError("it reads a function with the model's opset, and not its own")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
