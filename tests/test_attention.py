@@ -271,7 +271,8 @@ def cache_copies(backend, is_paged, dtype, assume_finite):
 def test_decoding_makes_only_the_documented_copies(backend, is_paged, dtype, assume_finite):
     gathered, cleared = 2 * is_paged, not assume_finite
     widened = 2 * (dtype == "float16" and backend == "mlu")
-    expected = 0 if backend == "cpu" else gathered + cleared + widened
+    has_kernel = backend == "cpu" or (is_paged and backend in ("musa", "cuda"))
+    expected = 0 if has_kernel else gathered + cleared + widened
     assert cache_copies(backend, is_paged, dtype, assume_finite) == expected
 
 

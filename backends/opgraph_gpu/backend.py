@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 import opgraph as og
 from opgraph import ops
 from opgraph.settings import ENABLE_TF32, Kind, Setting
+from opgraph_gpu import attention
 from opgraph_gpu.assembler import Assembler, plain_copy
 
 _SOURCES = Path(__file__).with_name("csrc")
@@ -118,6 +119,8 @@ class GpuBackend(og.VendorBackend):
     def declines(self, operation: og.Operation, inputs: Sequence[og.TensorDesc]) -> str | None:
         if isinstance(operation, ops.Fused | ops.FusedMatmul):
             return self._exceeded_limit(operation, inputs)
+        if type(operation) is ops.Attention:
+            return attention.declines(operation, inputs[0])
         if type(operation) is ops.Matmul:
             if min(desc.rank for desc in inputs) < 2:
                 return "it multiplies only matrices"
@@ -151,6 +154,8 @@ class GpuBackend(og.VendorBackend):
             if isinstance(operation, ops.Gather):
                 return og.KernelCall("gather", attributes)
             return og.KernelCall("scatter", {**attributes, "combine": operation.combine})
+        if isinstance(operation, ops.Attention):
+            return attention.lower(operation)
         call = functools.partial(og.KernelCall, may_fault=False)
         if isinstance(operation, ops.Argsort):
             return call("argsort", {"descending": bool(operation.descending)})

@@ -149,9 +149,13 @@ void destroy_stream(og_device *device, og_stream *stream) {
 }
 
 og_status setup(og_device *device, const og_node *node, og_kernel **kernel) {
-  static const std::pair<std::string, Setup *> setups[] = {
-      {"map", setup_map},         {"matmul", setup_matmul}, {"gather", setup_gather},
-      {"scatter", setup_scatter}, {"scan", setup_scan},     {"argsort", setup_argsort}};
+  static const std::pair<std::string, Setup *> setups[] = {{"map", setup_map},
+                                                           {"matmul", setup_matmul},
+                                                           {"gather", setup_gather},
+                                                           {"scatter", setup_scatter},
+                                                           {"scan", setup_scan},
+                                                           {"argsort", setup_argsort},
+                                                           {"attention", setup_attention}};
   return guarded([&] {
     for (const auto &[name, make] : setups)
       if (name == node->op) return void(*kernel = make(device->facilities, *node).release());

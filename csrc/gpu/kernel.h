@@ -50,7 +50,8 @@ struct Kernel : og_kernel {
 };
 
 using Setup = std::unique_ptr<Kernel>(const Facilities &, const og_node &);
-Setup setup_map, setup_matmul, setup_gather, setup_scatter, setup_scan, setup_argsort;
+Setup setup_map, setup_matmul, setup_gather, setup_scatter, setup_scan, setup_argsort,
+    setup_attention;
 
 inline int64_t divide_up(int64_t count, int64_t divisor) { return (count + divisor - 1) / divisor; }
 
