@@ -217,7 +217,7 @@ def _download(name: str) -> Path:
 if __name__ == "__main__":
     from huggingface_hub import snapshot_download
 
-    try:  # on one connection: under a very long HF_HUB_ETAG_TIMEOUT, httpcore2 cannot open more
-        print(snapshot_download(sys.argv[1], allow_patterns=_FILES, max_workers=1))
+    try:
+        print(snapshot_download(sys.argv[1], allow_patterns=_FILES))
     except (OSError, ValueError) as error:
         sys.exit(str(error))
