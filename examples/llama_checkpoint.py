@@ -184,8 +184,9 @@ class Checkpoint:
         command = [sys.executable, Path(__file__).with_name("llama_tokenize.py")]
         request = pickle.dumps((self.folder, saved, texts))
         done = subprocess.run(command, input=request, capture_output=True)
-        if done.returncode:
-            _refuse(done.stderr.decode(errors="replace").strip())
+        if done.returncode or not done.stdout:
+            silent = f"expected tokens, but the tokenizer ended with status {done.returncode}"
+            _refuse(done.stderr.decode(errors="replace").strip() or silent)
         prompts, tokens, decoder = pickle.loads(done.stdout)
         context = self.config.context
         for ids in prompts:

@@ -202,6 +202,7 @@ def test_a_template_gets_what_transformers_gives_it(tmp_path, start, expected):
         ({"chat_template.jinja": b"{{ raise_exception('no system turn') }}"}, "^no system turn$"),
         ({"chat_template.jinja": b"{{ 1 / 0 }}"}, "^expected a usable chat template .*by zero"),
         ({"tokenizer.json": b'{"model": '}, "usable tokenizer.json"),
+        ({"tokenizer_config.json": {"chat_template": "{{ raise_exception() }}"}}, "ended with"),
     ],
 )
 def test_a_bad_tokenizer_is_refused_by_name(tmp_path, files, message):
