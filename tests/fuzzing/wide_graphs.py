@@ -361,8 +361,20 @@ class WideGraph(RandomGraph):
         weights = np.nan_to_num(special.softmax(scores, -1))
         moved = (self.sum_slack(q, size) @ abs(k_wide.mT)).max(-1, keepdims=True) / size**0.5
         share = np.expm1(2 * moved) + (16 + keys**0.5) * self.precision(q)
+        if random.random() < 0.3:
+            (k, v), options["block_table"] = self.paged(k, v)
+            options.setdefault("lengths", np.full(batch, keys))
         value = ops.attention(q.value, k.value, v.value, **options)
         return self.pair(value, weights @ v_wide, share * (weights @ abs(v_wide)), 1)
+
+    def paged(self, *caches):
+        """Their blocks, shuffled, and the table that finds them."""
+        batch, heads, keys, _ = caches[0].array.shape
+        page = math.gcd(keys, self.random.choice([3, 8, 120]))
+        table = self.numbers.permutation(batch * keys // page)
+        blocks = (c.array.swapaxes(1, 2).reshape(len(table), page, heads, -1) for c in caches)
+        shuffled = [self.given(each[table.argsort()]) for each in blocks]
+        return shuffled, self.given(table.reshape(batch, -1)).value
 
     def visibility(self, batch, queries, keys):
         """Options of attention, and which keys they show to which queries."""
