@@ -221,6 +221,15 @@ def test_host_steps(backend, log):
     assert len(of(events, "run_begin")) == len(of(events, "run_end", status="ok")) == 1
 
 
+@pytest.mark.parametrize("precision", ["default", "bfloat16"])
+def test_a_run_names_its_precision(log, precision):
+    model, feeds = build(ops.exp, X)
+    with telemetry.start(log):
+        model.compile(precision=precision).run(feeds)
+    (begin,) = of(read(log), "run_begin")
+    assert begin["metadata"]["arithmetic"] == f"{precision} precision"
+
+
 class Refuses(Median):
     def reference(self, x):
         raise KeyboardInterrupt

@@ -266,11 +266,15 @@ class Program:
         return self._lowered.recovered()
 
     @property
-    def title(self) -> str:
-        """Its name, its device, and whatever lowers its precision."""
+    def arithmetic(self) -> str:
+        """Its precision, and the device's options that lower it."""
         rounding = "".join(f", {name}" for name in self.device.rounding_options)
         precision = "reduced" if rounding and self.precision == DEFAULT else self.precision
-        return f"{self.graph.name} on {self.device.name}, {precision} precision{rounding}"
+        return f"{precision} precision{rounding}"
+
+    @property
+    def title(self) -> str:
+        return f"{self.graph.name} on {self.device.name}, {self.arithmetic}"
 
     def __repr__(self) -> str:
         return f"<Program {self.title}: {self.inputs} -> {self.outputs}>"

@@ -168,15 +168,19 @@ class PlanTexts:
 
     def _whole_run(self, plan: Plan) -> dict[str, bytes]:
         named = {**lines.place(self._device), **_IN_RUN, "op_name": plan.program.graph.name}
-        sizes = {"steps": len(plan.launches), "arena_bytes": plan.arena_bytes}
+        facts = {
+            "steps": len(plan.launches),
+            "arena_bytes": plan.arena_bytes,
+            "arithmetic": plan.program.arithmetic,
+        }
         leader, event = lines.number(lib.OG_VALUE_SOURCE_STREAM), {**ON_EVENT, **_RUN}
         change = {
             "taken_bytes": lines.number(lib.OG_VALUE_BYTES),
             "free_bytes": lines.number(lib.OG_VALUE_FREE_BYTES),
         }
         return {
-            "begin": self._line("run_begin", named, metadata=sizes),
-            "begin_before_stack": lines.line_start("run_begin", named, sizes),
+            "begin": self._line("run_begin", named, metadata=facts),
+            "begin_before_stack": lines.line_start("run_begin", named, facts),
             "succeeded": self._line("run_end", named, metadata={"status": "ok"}),
             "failed": self._line("run_end", named, metadata={"status": "failed"}),
             "replay": self._line("graph_replay", named),
