@@ -6,7 +6,7 @@ BUILD_INPUTS := setup.py pyproject.toml $(shell find csrc/include csrc/runtime c
 TEST_TOOLS := $(VENV)/extra-test $(if $(shell command -v nvcc),$(VENV)/extra-cublas)
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-aarch64 test-backend test-tensorflow test-transformers sanitize sanitize-address sanitize-thread fuzz lint bench clean
+.PHONY: demo test test-aarch64 test-avx512 test-backend test-tensorflow test-transformers sanitize sanitize-address sanitize-thread fuzz lint bench clean
 
 demo: $(VENV)/built
 	$(VENV)/bin/python examples/gelu_pipeline.py
@@ -57,20 +57,32 @@ fuzz: $(VENV)/built $(VENV)/extra-tensorflow
 
 # The Arm kernels in emulation. Needs micromamba, and Debian's gcc-aarch64-linux-gnu and qemu-user.
 ARM := .venv-aarch64
-ARM_TESTS := attention chains composed_ops elementwise image_kernels kernels layouts narrow_products
+ISA_TESTS := attention chains composed_ops elementwise image_kernels kernels layouts narrow_products
 test-aarch64: $(ARM)/emulated
 	@# pip reads this variable as the value of --compile, which is slow in emulation.
 	CC=aarch64-linux-gnu-gcc PIP_NO_COMPILE=0 \
 		$(MAKE) VENV=$(ARM) -o $(ARM)/pyvenv.cfg $(ARM)/built $(ARM)/extra-kernels
 	$(ARM)/bin/python -m opgraph check-backend cpu --report $(ARM)/report.json
 	@# The tests that run once for each instruction set. Arm's only one is called baseline.
-	$(ARM)/bin/python -m pytest -n auto -k baseline $(ARM_TESTS:%=tests/test_%.py) $(ARGS)
+	$(ARM)/bin/python -m pytest -n auto -k baseline $(ISA_TESTS:%=tests/test_%.py) $(ARGS)
 
 $(ARM)/emulated:
 	micromamba create --quiet --yes --prefix $(abspath $(ARM)) --platform linux-aarch64 \
 		--channel conda-forge python=$(file <.python-version) pip
 	install tools/python-aarch64 $(ARM)/bin/python
 	touch $@
+
+# The AVX-512 kernels on a processor with only AVX2. Needs gcc and micromamba.
+SIMDE := .venv-simde
+WIDE := PYTHONPATH=$(abspath build/avx512):$(abspath tests) $(VENV)/bin/python
+test-avx512: $(VENV)/built $(VENV)/extra-test | $(SIMDE)/include
+	CC=tools/gcc-avx512 SIMDE=$(SIMDE) $(VENV)/bin/python setup.py --quiet \
+		build --build-lib build/avx512 --build-temp build/avx512-objects
+	$(WIDE) -m pytest -n auto -k avx512 $(patsubst %,tests/test_%.py,conformance $(ISA_TESTS)) $(ARGS)
+	$(WIDE) -m fuzzing graphs 0:1000
+
+$(SIMDE)/include:
+	micromamba create --quiet --yes --prefix $(abspath $(SIMDE)) --channel conda-forge simde=0.8.2
 
 lint: $(VENV)/built $(VENV)/extra-test $(VENV)/extra-lint
 	$(VENV)/bin/ruff check .
@@ -95,4 +107,4 @@ $(VENV)/extra-%: pyproject.toml | $(VENV)/pyvenv.cfg
 	touch $@
 
 clean:
-	rm -rf $(VENV) $(ARM) .venv-transformers build dist *.egg-info opgraph/runtime/*.so backends/*/*.so
+	rm -rf $(VENV) $(ARM) $(SIMDE) .venv-transformers build dist *.egg-info opgraph/runtime/*.so backends/*/*.so
