@@ -78,7 +78,8 @@ WIDE := PYTHONPATH=$(abspath build/avx512):$(abspath tests) $(VENV)/bin/python
 test-avx512: $(VENV)/built $(VENV)/extra-test | $(SIMDE)/include
 	CC=tools/gcc-avx512 SIMDE=$(SIMDE) $(VENV)/bin/python setup.py --quiet \
 		build --build-lib build/avx512 --build-temp build/avx512-objects
-	$(WIDE) -m pytest -n auto -k avx512 $(patsubst %,tests/test_%.py,conformance $(ISA_TESTS)) $(ARGS)
+	$(WIDE) -m opgraph check-backend cpu --option isa=avx512_bf16 --report build/avx512-report.json
+	$(WIDE) -m pytest -n auto -k "not avx2 and not baseline" $(ISA_TESTS:%=tests/test_%.py) $(ARGS)
 	$(WIDE) -m fuzzing graphs 0:1000
 
 $(SIMDE)/include:
