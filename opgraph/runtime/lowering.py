@@ -18,6 +18,7 @@ from opgraph.compiler.target import refusal
 from opgraph.errors import UnsupportedError
 from opgraph.ir.graph import Graph, Node
 from opgraph.ir.origin import Blame, blame_call, describe
+from opgraph.ir.precision import DEFAULT
 from opgraph.ops.identity import key_of
 from opgraph.runtime import abi
 from opgraph.runtime.backend import KernelCall, Operand, Packing
@@ -70,6 +71,7 @@ class LoweredProgram:
         build_on_host: Callable[[Graph], Run],
     ) -> None:
         self.device, self.memory, self.target = device, memory, Dispatch(device)
+        self.arithmetic = _describe_arithmetic(settings.precision, device)
         optimized = (
             optimize(source, self.target, skip, settings) if isinstance(source, Graph) else source
         )
@@ -191,3 +193,9 @@ def _unsupported(
     error = UnsupportedError(f"{device.name} cannot run these nodes:{lines}{hint}")
     error.reasons = reasons
     return error
+
+
+def _describe_arithmetic(precision: str, device: Device) -> str:
+    """The precision, and the device's options that lower it."""
+    rounding = "".join(f", {name}" for name in device.rounding_options)
+    return f"{'reduced' if rounding and precision == DEFAULT else precision} precision{rounding}"

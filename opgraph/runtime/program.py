@@ -24,7 +24,6 @@ from opgraph.ir.desc import TensorDesc
 from opgraph.ir.dims import Bindings
 from opgraph.ir.graph import Graph
 from opgraph.ir.origin import blame_call
-from opgraph.ir.precision import DEFAULT
 from opgraph.ir.signature import match_shapes
 from opgraph.ir.text import printable
 from opgraph.runtime import in_flight, telemetry
@@ -266,15 +265,9 @@ class Program:
         return self._lowered.recovered()
 
     @property
-    def arithmetic(self) -> str:
-        """Its precision, and the device's options that lower it."""
-        rounding = "".join(f", {name}" for name in self.device.rounding_options)
-        precision = "reduced" if rounding and self.precision == DEFAULT else self.precision
-        return f"{precision} precision{rounding}"
-
-    @property
     def title(self) -> str:
-        return f"{self.graph.name} on {self.device.name}, {self.arithmetic}"
+        """Its name, its device, and whatever lowers its precision."""
+        return f"{self.graph.name} on {self.device.name}, {self._lowered.arithmetic}"
 
     def __repr__(self) -> str:
         return f"<Program {self.title}: {self.inputs} -> {self.outputs}>"
