@@ -20,16 +20,14 @@ from fuzzing.case import Case
 
 CPU_SECONDS, WALL_SECONDS = 30, 300  # the second is for a deadlock, which takes no CPU
 RESIDENT_BYTES = 2 << 30
+POLL_SECONDS = 0.1
 BATCH = 1000
 
 
 def work(check, seeds, case):
-    for number in (signal.SIGPROF, signal.SIGALRM):
-        faulthandler.register(number, chain=True)
+    faulthandler.register(signal.SIGUSR1)
     for seed in seeds:
         case.begin(seed)
-        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
-        signal.alarm(WALL_SECONDS)
         try:
             check(seed, case)
         except Exception:
@@ -39,16 +37,31 @@ def work(check, seeds, case):
             case.end()
 
 
+def use_of(pid):
+    """Seconds of CPU, and resident bytes."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    user, system, pages = (int(fields[at]) for at in (11, 12, 21))
+    return (user + system) / os.sysconf("SC_CLK_TCK"), pages * os.sysconf("SC_PAGESIZE")
+
+
 def supervise(check, seeds, case, counts):
-    """The child's exit status."""
+    """The child's exit status. Its own alarm would not do: TSan defers signals."""
     child = multiprocessing.get_context("fork").Process(target=work, args=(check, seeds, case))
     child.start()
+    seed, began, waited = None, 0, 0
     while child.exitcode is None:
-        pages = int(Path(f"/proc/{child.pid}/statm").read_text().split()[1])
-        if pages * os.sysconf("SC_PAGESIZE") > RESIDENT_BYTES:
-            print(f"over {RESIDENT_BYTES} bytes are resident", file=sys.stderr)
+        seconds, resident = use_of(child.pid)
+        if seed != case.seed:
+            seed, began, waited = case.seed, seconds, 0
+        if seconds - began > CPU_SECONDS or waited > WALL_SECONDS or resident > RESIDENT_BYTES:
+            used = f"{seconds - began:.0f} s of CPU in {waited:.0f} s, {resident} bytes resident"
+            print(f"over a cap: {used}", file=sys.stderr)
+            os.kill(child.pid, signal.SIGUSR1)
+            child.join(1)
             child.kill()
-        child.join(0.1)
+            child.join()
+        child.join(POLL_SECONDS)
+        waited += POLL_SECONDS  # and not by the clock, which runs on while a job is suspended
         counts.update(case.counted())
     return child.exitcode
 
