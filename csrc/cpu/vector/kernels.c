@@ -12,20 +12,24 @@
 OTHER_VECTOR_FUNCTIONS(DEFINE_VECTOR)
 
 static const tile_entry functions[] = {
-    FLOAT32_FUNCTIONS(ELEMENTWISE_ENTRY)
-    OTHER_VECTOR_FUNCTIONS(ELEMENTWISE_ENTRY)
-    MATH_FUNCTIONS(ELEMENTWISE_ENTRY)
-    {0},
+    FLOAT32_FUNCTIONS(ELEMENTWISE_ENTRY) OTHER_VECTOR_FUNCTIONS(ELEMENTWISE_ENTRY)
+        MATH_FUNCTIONS(ELEMENTWISE_ENTRY){0},
 };
 
-extern const tile_entry WITH_ISA(conversions)[], WITH_ISA(reductions)[],
-    WITH_ISA(curves)[], WITH_ISA(copies)[], WITH_ISA(stored)[], WITH_ISA(scans)[],
-    WITH_ISA(rotations)[], WITH_ISA(paired_sums)[];
+extern const tile_entry WITH_ISA(conversions)[], WITH_ISA(reductions)[], WITH_ISA(curves)[],
+    WITH_ISA(copies)[], WITH_ISA(stored)[], WITH_ISA(scans)[], WITH_ISA(rotations)[],
+    WITH_ISA(paired_sums)[];
 sort_function WITH_ISA(sort_together);
-static const tile_entry *const tables[] = {functions, WITH_ISA(conversions),
-                                           WITH_ISA(reductions), WITH_ISA(curves), WITH_ISA(copies),
-                                           WITH_ISA(stored), WITH_ISA(scans),
-                                           WITH_ISA(rotations), WITH_ISA(paired_sums), NULL};
+static const tile_entry *const tables[] = {functions,
+                                           WITH_ISA(conversions),
+                                           WITH_ISA(reductions),
+                                           WITH_ISA(curves),
+                                           WITH_ISA(copies),
+                                           WITH_ISA(stored),
+                                           WITH_ISA(scans),
+                                           WITH_ISA(rotations),
+                                           WITH_ISA(paired_sums),
+                                           NULL};
 
 extern const struct plain_products WITH_ISA(products);
 extern const struct attention_functions WITH_ISA(attention);
