@@ -11,14 +11,14 @@
 
 OTHER_VECTOR_FUNCTIONS(DEFINE_VECTOR)
 
-/* clang-format off */
+// clang-format off
 static const tile_entry functions[] = {
     FLOAT32_FUNCTIONS(ELEMENTWISE_ENTRY)
     OTHER_VECTOR_FUNCTIONS(ELEMENTWISE_ENTRY)
     MATH_FUNCTIONS(ELEMENTWISE_ENTRY)
     {0},
 };
-/* clang-format on */
+// clang-format on
 
 extern const tile_entry WITH_ISA(conversions)[], WITH_ISA(reductions)[], WITH_ISA(curves)[],
     WITH_ISA(copies)[], WITH_ISA(stored)[], WITH_ISA(scans)[], WITH_ISA(rotations)[],
