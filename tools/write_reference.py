@@ -32,6 +32,7 @@ FAMILIES = {
     "linalg": "Products",
     "contraction": "Products",
     "convolution": "Convolution, pooling and resizing",
+    "transposed_convolution": "Convolution, pooling and resizing",
     "pooling": "Convolution, pooling and resizing",
     "resampling": "Convolution, pooling and resizing",
     "views": "Views, which launch nothing",

@@ -33,7 +33,7 @@ from opgraph.ops.activations import (
 from opgraph.ops.attending import attention, paged_attention
 from opgraph.ops.attention_operation import Attention
 from opgraph.ops.caching import ReshapeAndCache, WriteCache, reshape_and_cache, write_cache
-from opgraph.ops.convolution import Conv, conv, conv_transpose
+from opgraph.ops.convolution import Conv, conv
 from opgraph.ops.drawing import Draw, multinomial, sample
 from opgraph.ops.elementwise import (
     Abs,
@@ -243,6 +243,7 @@ from opgraph.ops.statistics import (
     var,
     vector_norm,
 )
+from opgraph.ops.transposed_convolution import conv_transpose
 from opgraph.ops.value import Value
 from opgraph.ops.views import (
     BroadcastTo,

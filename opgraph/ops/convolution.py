@@ -14,21 +14,16 @@ from opgraph.errors import ShapeError
 from opgraph.ir import dims, dtypes
 from opgraph.ir.desc import TensorDesc, product, require_shape
 from opgraph.ir.dims import Shape
-from opgraph.ir.origin import blame_call
-from opgraph.ops import views
 from opgraph.ops.composing import like, widened
 from opgraph.ops.linalg import Matmul
 from opgraph.ops.operation import SameType
-from opgraph.ops.shaping import flip, pad
+from opgraph.ops.shaping import pad
 from opgraph.ops.value import Value
-from opgraph.ops.views import expect_shape
 from opgraph.ops.windows import (
     Slide,
-    as_pair,
     channels_first,
     channels_last,
     frozen_option,
-    per_axis,
     slides_of,
     spatial_shape,
 )
@@ -130,58 +125,3 @@ def conv(
     operands = [x, weight] if bias is None else [x, weight, bias]
     result: Value = Conv(stride, padding, dilation, groups)(*operands)
     return result
-
-
-@blame_call("conv_transpose")
-def conv_transpose(
-    x: Value,
-    weight: Any,
-    bias: Any = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
-    groups: int = 1,
-    output_padding: Any = 0,
-) -> Value:
-    """The gradient of `conv`, with a weight [in, out / groups, ...]. `padding` crops the result."""
-    weight = weight if isinstance(weight, Value) else like(x, weight)
-    slides = slides_of(spatial_shape(x.shape), weight.shape[2:], stride, dilation, 0)
-    crops = map(as_pair, per_axis("padding", padding, len(slides)))
-    extras = per_axis("output_padding", output_padding, len(slides))
-    # Output s * q + r meets only the taps s * j + r. So each remainder r is an ordinary
-    # convolution, and they run as one, with more output channels that are then interleaved.
-    inputs, outputs = weight.shape[:2]
-    count, strides = len(slides), [slide.stride for slide in slides]
-    for axis, slide in reversed(list(enumerate(slides, 2))):
-        weight = _by_remainder(weight, axis, slide)
-    taps = weight.shape[2::2]
-    weight = weight.reshape([groups, inputs // groups, *weight.shape[1:]])
-    order = [0, *range(4, weight.ndim, 2), 2, 1, *range(3, weight.ndim, 2)]
-    kernel = weight.transpose(order).reshape([-1, inputs // groups, *taps])
-    dilations = [1 if slide.stride > 1 else slide.dilation for slide in slides]
-    reach = [(size - 1) * step for size, step in zip(taps, dilations, strict=True)]
-    y = channels_last(conv(x, kernel, None, 1, reach, dilations, groups))
-
-    batch, *lengths, _ = y.shape
-    y = y.reshape([batch, *lengths, groups, *strides, outputs])
-    pairs = (axis for i in range(1, count + 1) for axis in (i, i + count + 1))
-    full = list(map(operator.mul, lengths, strides))
-    y = y.transpose([0, *pairs, count + 1, y.ndim - 1]).reshape([batch, *full, groups * outputs])
-    widths = {}
-    for i, (slide, (before, after)) in enumerate(zip(slides, crops, strict=True)):
-        end = (x.shape[i + 2] - 1) * slide.stride + slide.windows(0).span + extras[i] - after
-        widths[i + 1] = (-before, end - full[i])
-    y = pad(y, widths)
-    return channels_first(y if bias is None else y + expect_shape(like(y, bias), y.shape[-1:]))
-
-
-def _by_remainder(weight: Value, axis: int, slide: Slide) -> Value:
-    """Split the taps of `axis` in two: the quotient by the stride, reversed, and the rest."""
-    before, after = weight.shape[:axis], weight.shape[axis + 1 :]
-    size = slide.size
-    if slide.stride > 1 and slide.dilation > 1:
-        spaced = pad(views.expand_dims(weight, axis + 1), {axis + 1: (0, slide.dilation - 1)})
-        size *= slide.dilation
-        weight = spaced.reshape([*before, size, *after])
-    padded = pad(weight, {axis: (0, -size % slide.stride)})
-    return flip(padded.reshape([*before, -1, slide.stride, *after]), axis)
