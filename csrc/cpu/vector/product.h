@@ -6,11 +6,13 @@ enum {
   ACCUMULATORS = STRIP_ROWS * PANEL_VECTORS,
   MOST_VECTORS = 8,
   SHORTEST_WHOLE = 4, /* rows of a tile that has a loop for whole panels */
+  STREAM_LEAD = 1024, /* bytes by which a shorter tile prefetches its own panels */
 };
 
 /* The share of a block that `count` register tiles, side by side, compute. */
 typedef struct {
   const char *a, *b, *scales, *addend, *prefetch;
+  const char *b_end; /* of the first panel, in the whole block */
   char *c;
   int64_t count, depth, addend_row, prefetch_step;
   int64_t last_bytes; /* of columns in a tile's last vector; more than a vector's means all */
@@ -50,7 +52,7 @@ INLINE bits load_whole(const char *from, int part) { return (void)part, load(fro
 
 /* Where a register tile has got to. */
 typedef struct {
-  const char *a, *b;
+  const char *a, *b, *b_end;
   prefetch_run ahead;
 } tile_cursor;
 
@@ -86,10 +88,16 @@ INLINE void add_outer_product(const term_format *format, int part, int rows, int
   }
 }
 
+/* Narrow panels of narrow weights end before the hardware has learned to follow them. */
+INLINE bool is_streamed(const term_format *format) {
+  return format->group > 1 && PANEL_BYTES <= 64;
+}
+
 INLINE void add_terms(const term_format *format, int rows, int vectors, const product_block *block,
                       int64_t depth, tile_cursor *at, sum_vector sums[STRIP_ROWS][MOST_VECTORS]) {
   const int64_t a_row = block->a_row, b_panel = block->b_panel;
   const int64_t b_step = block->b_row * format->group, ahead_step = at->ahead.step * format->group;
+  const int64_t to_next_tile = vectors / PANEL_VECTORS * b_panel - block->depth * block->b_row;
   _Pragma("GCC unroll 4") for (int64_t k = (uint64)depth / format->group; k > 0; k--) {
     add_outer_product(format, 0, rows, vectors, at->a, a_row, at->b, b_panel, sums);
     if (format->parts == 2)
@@ -100,9 +108,11 @@ INLINE void add_terms(const term_format *format, int rows, int vectors, const pr
       UNROLLED(line, (PANEL_BYTES + 127) / 128)
         __builtin_prefetch(at->ahead.data + 64 * line, 0, 2);
       at->ahead.data += ahead_step;
-    } else if (format->group > 1 && PANEL_BYTES <= 64) {
-      /* Narrow panels of narrow weights end before the hardware has learned to follow them. */
-      UNROLLED(panel, vectors / PANEL_VECTORS) __builtin_prefetch(at->b + panel * b_panel + 1024);
+    } else if (is_streamed(format)) {
+      const char *lead = at->b + (vectors > PANEL_VECTORS ? 1 : 2) * STREAM_LEAD;
+      /* 16-bit panels are twice as long, and lose more by this test than they gain. */
+      if (format->is_quantized && lead >= at->b_end) lead += to_next_tile;
+      UNROLLED(panel, vectors / PANEL_VECTORS) __builtin_prefetch(lead + panel * b_panel);
     }
   }
   if (format->group == 1) return;
@@ -117,6 +127,9 @@ INLINE void add_quantized_terms(const term_format *format, int rows, int vectors
   const int64_t steps_bytes = SCALED_TERMS / format->group * format->parts * format->size;
   for (; depth > 0; depth -= SCALED_TERMS, scales += 2 * block->b_row) {
     const char *const left = at->a + steps_bytes;
+    if (rows <= 3 && is_streamed(format))
+      UNROLLED(panel, vectors / PANEL_VECTORS)
+        __builtin_prefetch(scales + (panel + vectors / PANEL_VECTORS) * block->scales_panel);
     sum_vector exact[STRIP_ROWS][MOST_VECTORS];
     UNROLLED(i, rows)
       UNROLLED(v, vectors)
@@ -160,8 +173,10 @@ INLINE void multiply_tiles(const term_format *format, int rows, int vectors,
     UNROLLED(i, rows)
       UNROLLED(v, vectors) sums[i][v] = (sum_vector){0};
     const int64_t panel = tile * (vectors / PANEL_VECTORS), b_offset = panel * block->b_panel;
-    tile_cursor at = {
-        tiles->a, tiles->b + b_offset, {tiles->prefetch + b_offset, tiles->prefetch_step}};
+    tile_cursor at = {tiles->a,
+                      tiles->b + b_offset,
+                      tiles->b_end + b_offset,
+                      {tiles->prefetch + b_offset, tiles->prefetch_step}};
     if (tiles->upcoming != block->upcoming_end) at.ahead = *tiles->upcoming++;
     if (format->is_quantized)
       add_quantized_terms(format, rows, vectors, block, tiles->depth,
@@ -264,6 +279,7 @@ INLINE void multiply_block(const term_format *format, const product_block *block
             block->scales + done / PANEL_BYTES * block->scales_panel + done % PANEL_BYTES / 2;
       tiles.a = block->a + row * block->a_row;
       tiles.b = tiles.prefetch = block->b + b_offset;
+      tiles.b_end = tiles.b + block->depth * block->b_row;
       if (block->b_next)
         tiles.prefetch = block->b_next + b_offset + strip * block->depth * tiles.prefetch_step;
       tiles.c = block->c + row * block->c_row + done;
